@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
+import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,8 +16,18 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from nnspec import drafts
 from nnspec.data.log import Log, counted
-from nnspec.data.storage import Array, Rows, cache_folder, chunk_length, collect, map_rows, write_rows
+from nnspec.data.storage import (
+    Array,
+    Rows,
+    cache_folder,
+    chunk_length,
+    collect,
+    map_rows,
+    write_rows,
+    writing_prepared,
+)
 from nnspec.diagnostics import DataError
 
 _VERSION = 1
@@ -188,23 +198,20 @@ def _mapped(file: IO[bytes], count: int, decoder: Decoder) -> Rows:
 
 
 def _write(path: Path, count: int, pieces: Iterable[Array], decoder: Decoder) -> Rows:
-    handle, partial = tempfile.mkstemp(".partial", dir=path.parent)
-    try:
-        with os.fdopen(handle, "w+b") as file:
-            write_rows(file, pieces)
-            os.fsync(file.fileno())
-            rows = _mapped(file, count, decoder)
-        # Windows cannot replace a file that is mapped; the next run then decodes again.
-        with suppress(PermissionError):
-            Path(partial).replace(path)
-        return rows
-    finally:
-        with suppress(OSError):
-            Path(partial).unlink()
+    # Windows cannot replace a file that is mapped; the next run then decodes again.
+    with (
+        writing_prepared(),
+        suppress(PermissionError),
+        drafts.drafting(path) as draft,
+        draft.open("w+b") as file,
+    ):
+        write_rows(file, pieces)
+        rows = _mapped(file, count, decoder)
+    return rows
 
 
 def _forget_unused(folder: Path) -> None:
-    for path in (*folder.glob("*.images"), *folder.glob("*.partial")):
+    for path in (*folder.glob("*.images"), *folder.glob(f"{drafts.PREFIX}*")):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
-                path.unlink()
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)

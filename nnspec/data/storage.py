@@ -7,6 +7,7 @@ import mmap
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -101,12 +102,18 @@ def scratch_file() -> IO[bytes]:
 
 def write_rows(file: IO[bytes], pieces: Iterable[Array]) -> None:
     for piece in pieces:
-        try:
+        with writing_prepared():
             file.write(np.ascontiguousarray(piece).data)
             file.flush()
-        except OSError as error:
-            message = f"cannot write the prepared data to {_user_cache()}: {error.strerror}"
-            raise DataError(f"{message}; free some space, or set NNSPEC_CACHE to another folder") from error
+
+
+@contextmanager
+def writing_prepared() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot write the prepared data to {_user_cache()}: {error.strerror}"
+        raise DataError(f"{message}; free some space, or set NNSPEC_CACHE to another folder") from error
 
 
 def data_folder(given: str | os.PathLike[str] | None) -> Path:
@@ -115,10 +122,10 @@ def data_folder(given: str | os.PathLike[str] | None) -> Path:
 
 
 def cache_folder(name: str) -> Path | None:
-    """A folder for what can be made again; None where the user's cache cannot be written."""
+    """A private folder for what can be made again; None where the user's cache cannot be written."""
     folder = _user_cache() / name
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:
         return None
     return folder if os.access(folder, os.W_OK) else None

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from nnspec import drafts
 from nnspec.diagnostics import RunError
 from nnspec.runfolder.folder import MANIFEST, RunFolder
 
@@ -58,6 +59,8 @@ def locked(folder: RunFolder) -> Iterator[None]:
     except OSError as error:
         raise RunError(f"cannot write in {folder.path}: {error.strerror or error}") from error
     try:
+        for abandoned in folder.path.glob(f"{drafts.PREFIX}*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
         yield
     finally:
         lock.release()

@@ -8,7 +8,6 @@ import json
 import math
 import os
 import shlex
-import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnspec.diagnostics import RunError
+from nnspec.drafts import drafting
 
 FORMAT = 1
 Row = dict[str, float]
@@ -31,7 +31,6 @@ START = "start.safetensors"
 BEST = "best.safetensors"
 LAST = "last.safetensors"
 CHECKPOINT = "resume.safetensors"
-SCRATCH = ".partial"
 
 
 class Manifest(NamedTuple):
@@ -143,23 +142,11 @@ class RunFolder:
 
     def write(self, name: str, fill: Callable[[Path], object]) -> None:
         """Has `fill` write a draft, which then takes the file's place."""
-        scratch = self.own(SCRATCH)
-        draft = scratch / name
         try:
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir()
-            draft.touch()
-            # safetensors replaces the draft with a file that only its owner may read.
-            mode = draft.stat().st_mode
-            fill(draft)
-            draft.chmod(mode)
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            draft.replace(self.path / name)
+            with drafting(self.path / name) as draft:
+                fill(draft)
         except OSError as error:
             raise RunError(f"cannot write {self.path / name}: {error.strerror or error}") from error
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
     @contextmanager
     def reading(self, name: str) -> Iterator[Path]:
