@@ -64,6 +64,10 @@ class Fault(Exception):
         self.keys: Keys = (key,) if isinstance(key, str) else key
         self.fix = fix
 
+    def about(self, subject: str) -> Fault:
+        """The same fault, with a message that is a whole sentence."""
+        return Fault(self.code, f"{subject} {self.message}", self.help, self.keys, self.fix)
+
 
 class Diagnostic(NamedTuple):
     severity: Severity

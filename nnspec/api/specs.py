@@ -11,6 +11,7 @@ from typing import Any
 from nnspec.analysis.summary import Summary
 from nnspec.diagnostics import Diagnostic, NnspecError, SpecError
 from nnspec.spec import SpecLike, bundled, load
+from nnspec.spec.reading import parse, read_source
 from nnspec.validator import Report, resolve, validate
 
 _FIX_ROUNDS = 20
@@ -32,7 +33,6 @@ def summary(spec: SpecLike, set: Mapping[str, Any] | None = None) -> Summary:
 def fix(path: str | os.PathLike[str], set: Mapping[str, Any] | None = None) -> list[Diagnostic]:
     """Applies the certain fixes to a spec's file, and gives the diagnostics that they mend."""
     from nnspec.spec.fixing import apply_fixes
-    from nnspec.spec.reading import parse, read_source
 
     file = load(path, set).path
     if file is None or file in bundled().values() or not Path(path).is_file():
@@ -55,15 +55,14 @@ def fix(path: str | os.PathLike[str], set: Mapping[str, Any] | None = None) -> l
 
 def _replace_text(path: Path, text: str) -> None:
     """In one step, so that a full disk cannot cost the user their spec."""
+    from nnspec.drafts import drafting
+
     target = path.resolve()
     if not os.access(target, os.W_OK):
         raise NnspecError(f"cannot write {path}: it is read-only")
     mark = codecs.BOM_UTF8 if target.read_bytes().startswith(codecs.BOM_UTF8) else b""
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
-        draft.write_bytes(mark + text.encode())
-        draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        with drafting(target) as draft:
+            draft.write_bytes(mark + text.encode())
     except OSError as error:
-        draft.unlink(missing_ok=True)
         raise NnspecError(f"cannot write {path}: {error.strerror}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from copy import copy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,13 @@ from nnspec.spec.tree import Table, adopt, as_array, plain, refusal
 class Spec:
     """A spec as one tree, with `extends`, `include` and `--set` worked in. It may still have faults."""
 
-    def __init__(self, tree: Table, path: Path | None = None) -> None:
+    def __init__(self, tree: Table, path: Path | None = None, files: tuple[Path, ...] = ()) -> None:
         self.tree = tree
         self.path = path
+        self.files = files
+        """Every file that was read for it, resolved: its own, and those that it extends or includes."""
+        self.as_written = tree
+        """The tree before any `--set`."""
 
     @property
     def name(self) -> str:
@@ -32,10 +37,10 @@ class Spec:
         return self.path.parent if self.path else Path()
 
     def with_values(self, values: Mapping[str, Any]) -> Spec:
-        tree = self.tree
+        changed = copy(self)
         for key, value in values.items():
-            tree = assign(tree, key, value)
-        return Spec(tree, self.path)
+            changed.tree = assign(changed.tree, key, value)
+        return changed
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, **plain(self.tree.without("$schema"))}
@@ -73,13 +78,14 @@ def folder_of(origin: Origin) -> Path:
 
 def load(source: SpecLike, set: Mapping[str, Any] | None = None) -> Spec:
     """Reads a spec from a file, a bundled name, a run folder or a dict. `set` acts as `--set` does."""
+    loader = _Loader()
     if isinstance(source, Spec):
         spec = source
     elif isinstance(source, Mapping):
-        spec = Spec(_Loader().complete(adopt(source, Origin(Source("<dict>")))))
+        spec = Spec(loader.complete(adopt(source, Origin(Source("<dict>")))), None, tuple(loader.done))
     elif isinstance(source, str | os.PathLike):
         path = _find(str(source), Path(), Origin(Source(str(source))))
-        spec = Spec(_Loader().file(path, Origin(Source(str(path)))), path)
+        spec = Spec(loader.file(path, Origin(Source(str(path)))), path, tuple(loader.done))
     else:
         message = f"a spec is a path, a bundled name or a dict, not {type(source).__name__}"
         raise refusal(Fault("unreadable", message), Origin(Source("<spec>")))
@@ -114,7 +120,7 @@ def _find(name: str, folder: Path, origin: Origin) -> Path:
 class _Loader:
     def __init__(self) -> None:
         self._open: list[Path] = []
-        self._done: dict[Path, Table] = {}
+        self.done: dict[Path, Table] = {}
 
     def file(self, path: Path, named_at: Origin) -> Table:
         identity = path.resolve()
@@ -122,12 +128,12 @@ class _Loader:
             chain = " -> ".join(path.name for path in [*self._open, identity])
             raise refusal(Fault("cycle", f"these files name each other in a circle: {chain}"), named_at)
         if len(self._open) > limits.NESTING:
-            raise refusal(Fault("limit", f"the spec {limits.too_deep().message}"), named_at)
-        if identity not in self._done:
+            raise refusal(limits.too_deep().about("the spec"), named_at)
+        if identity not in self.done:
             self._open.append(identity)
-            self._done[identity] = self.complete(parse(read_source(path)))
+            self.done[identity] = self.complete(parse(read_source(path)))
             self._open.pop()
-        return self._done[identity]
+        return self.done[identity]
 
     def complete(self, tree: Table) -> Table:
         own = tree.without("extends", "include")

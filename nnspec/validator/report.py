@@ -44,7 +44,6 @@ def validate(spec: Spec) -> Report:
     context = Context()
     graph = Assembly(spec, context).run().graph
     check_sweep(spec, graph, context)
-    check_sweep(spec, graph, context)
     findings = list(context.findings.values())
     remedies = Remedies(spec, graph, findings)
     return Report(tuple(_diagnostic(finding, spec, graph, remedies) for finding in findings), graph)
