@@ -70,7 +70,7 @@ class Classes:
                 signature = f"def {method_name(index)}({', '.join(['self', *method.parameters])}):"
                 body += ["", signature, *indented(list(method.lines))]
             body += more_methods if made is self._root else []
-            header = f"class {written.name}({'nn.Sequential' if is_sequential else 'nn.Module'}):"
+            header = f"class {written.name}({'SliceableSequential' if is_sequential else 'nn.Module'}):"
             texts.append("\n".join([header, *indented(body)]))
         return texts
 

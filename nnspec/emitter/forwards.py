@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from nnspec.diagnostics import NnspecError
-from nnspec.emitter.function import Function
+from nnspec.emitter.function import Function, Passed
+from nnspec.emitter.overwriting import find_overwriting
 from nnspec.emitter.text import indented, is_plain, member
 from nnspec.graph import Call, Graph, Module, Sym, Value
 from nnspec.graph.model import calls_for
@@ -51,9 +52,7 @@ class Forwards:
         groups = groupby(calls, lambda call: ".".join(call.path.split(".")[:depth]))
         return [(path, list(group)) for path, group in groups]
 
-    def _write(
-        self, module: Module, calls: list[Call], returns: Sequence[Value]
-    ) -> tuple[int, list[Value | Sym | str]]:
+    def _write(self, module: Module, calls: list[Call], returns: Sequence[Value]) -> tuple[int, list[Passed]]:
         """The index of the method among its owner's, and what it must be passed."""
         steps = self._by_child(module, calls)
         reads = [_outside_reads(group) for _, group in steps]
@@ -66,6 +65,7 @@ class Forwards:
                 function.receive(value, "x" if name == "input" else name)
         for value in outside:
             function.receive(value, value.name.rpartition(".")[2] if not value.port else value.name)
+        function.work_in_place(find_overwriting(module, calls, returns))
 
         def access(owner: str) -> str:
             if module.kind == "model" or owner.startswith(f"{module.owner}."):
@@ -80,29 +80,28 @@ class Forwards:
             inner = [value for call in group for value in call.outputs.values()]
             results = _escaping(child, inner, function)
             index, things = self._write(child, group, results)
-            near = [thing for thing in things if isinstance(thing, Value)]
-            arguments = [
-                function.names[t]
-                if isinstance(t, Value)
-                else access(t)
-                if isinstance(t, str)
-                else function.size(t, near)
-                for t in things
-            ]
+            arguments = [_argument(thing, things, function, access) for thing in things]
             callee = access(child.owner) + (f".{method_name(index)}" if index else "")
             hint = child.type.lower() if child.name.isdigit() else child.name
             targets = [
                 function.assign(v, hint if v is results[0] else v.name.rpartition(".")[2]) for v in results
             ]
             function.add([f"{', '.join(targets)} = {callee}({', '.join(arguments)})"])
-        if module.kind == "model" and (
-            lacking := [str(t) for t in function.parameters if isinstance(t, Sym)]
-        ):
+        lacking = [thing for thing in function.parameters if isinstance(thing, Sym)]
+        if lacking and module.kind == "model":
             raise NnspecError(f"the model needs the size {lacking[0]}, which only an input of the loss has")
         methods = self.methods.setdefault(module.owner, [])
         method = _method(module, function)
         methods += [] if method in methods else [method]
         return methods.index(method), list(function.parameters)
+
+
+def _argument(thing: Passed, all_passed: list[Passed], caller: Function, access: Callable[[str], str]) -> str:
+    if isinstance(thing, Value):
+        return caller.names[thing]
+    if isinstance(thing, str):
+        return access(thing)
+    return caller.size(thing, [each for each in all_passed if isinstance(each, Value)])
 
 
 def _escaping(child: Module, inner: list[Value], function: Function) -> list[Value]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from nnspec.emitter.overwriting import Overwriting
 from nnspec.emitter.text import fresh, literal
 from nnspec.graph import PLAIN, Call, Dim, Sym, Tensor, Value
 from nnspec.graph.dims import Atom, apply_text, formula
@@ -13,6 +14,9 @@ from nnspec.graph.model import tensors_of
 
 _SCRATCH = ("x", "out", "y")
 _RECENT = 16
+
+Passed = Value | Sym | str
+"""What a caller passes: a value, a run-time size, or by its path a module from outside."""
 
 
 class Function:
@@ -29,9 +33,10 @@ class Function:
         self._holders: dict[str, Value] = {}
         self._sizes: dict[Dim, str] = {}
         self._prologue: list[str] = []
+        self._overwriting = Overwriting()
+        self._in_place = ""
         self.names: dict[Value, str] = {}
-        self.parameters: dict[Value | Sym | str, str] = {}
-        """What the caller must pass: values, run-time sizes, and by their paths modules from outside."""
+        self.parameters: dict[Passed, str] = {}
         self.steps: list[list[str]] = []
 
     def fresh(self, hint: str) -> str:
@@ -41,7 +46,7 @@ class Function:
         self._taken.add(name)
         return name
 
-    def receive(self, thing: Value | Sym | str, hint: str) -> str:
+    def receive(self, thing: Passed, hint: str) -> str:
         if thing not in self.parameters:
             name = self.parameters[thing] = self.fresh(hint)
             if isinstance(thing, Value):
@@ -72,9 +77,26 @@ class Function:
     def call(self, call: Call, module: Callable[[str], str]) -> None:
         site = CallSite(self, call, module)
         code = call.layer.code(site)
+        if call.path in self._overwriting.paths:
+            code = f"{self._overwritten(*site.inputs.values())} else {code}"
         self.add(
             [f"{self.assign(call.output, site.hint(PLAIN))} = {code}"] if isinstance(code, str) else code
         )
+
+    def work_in_place(self, overwriting: Overwriting) -> None:
+        """For a method, once it has received its inputs."""
+        if overwriting.paths and self.names:
+            self._overwriting, self._in_place = overwriting, self.fresh("in_place")
+            x = next(iter(self.names.values()))
+            makers = ", ".join(map(literal, overwriting.makers))
+            relus = ", ".join(map(literal, overwriting.relus))
+            self._prologue.append(f"{self._in_place} = can_overwrite(self, {x}, [{makers}], [{relus}])")
+
+    def _overwritten(self, target: str, term: str | None = None) -> str:
+        if term is None:
+            return f"{target}.relu_() if {self._in_place}"
+        # Under autocast, a sum may have a wider type than its first term.
+        return f"{target}.add_({term}) if {self._in_place} and {target}.dtype == {term}.dtype"
 
     def is_read(self, value: Value) -> bool:
         return value in self._last_read

@@ -21,6 +21,7 @@ class Import(NamedTuple):
 USUAL_IMPORTS = (
     Import("math"),
     Import("collections", "OrderedDict"),
+    Import("typing", "Any"),
     Import("torch"),
     Import("torch.nn.functional", alias="F"),
     Import("torch", "Tensor"),

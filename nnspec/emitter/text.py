@@ -12,11 +12,12 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from nnspec.diagnostics import printable
+from nnspec.emitter.imports import USUAL_IMPORTS
 from nnspec.emitter.support import support_names
 from nnspec.emitter.wrapping import WIDTH
 from nnspec.graph import Construct, Sym
 
-_GLOBALS = frozenset({"self", "torch", "nn", "F", "math", "Tensor", "OrderedDict", "i", "l", "I", "O", "_"})
+_GLOBALS = frozenset({"self", "i", "l", "I", "O", "_", *(each.bound for each in USUAL_IMPORTS)})
 
 
 def literal(value: Any, size: Callable[[Sym], str] | None = None) -> str:

@@ -139,3 +139,15 @@ def test_a_frozen_norm_keeps_its_statistics_in_training():
 def test_a_named_input_can_be_passed_by_its_name():
     model = nnspec.build({"inputs": {"x": [4]}, "layers": ["ReLU", "Tanh"]})
     assert torch.equal(model(x=torch.ones(1, 4)), torch.ones(1, 4).tanh())
+
+
+def test_a_chain_can_be_sliced():
+    model, x = nnspec.build("lenet"), torch.randn(2, 1, 32, 32)
+    assert [name for name, _ in model[2:4].named_children()] == ["2", "conv2"]
+    assert model[:3].conv1 is model[0] is model.conv1
+    assert torch.equal(model[3:](model[:3](x)), model(x))
+
+
+def test_a_block_that_is_a_chain_can_be_sliced():
+    block = nnspec.build("unet", set={"width": 2, "depth": 1}).body.encode
+    assert list(block[:-1]) == list(block)[:-1]

@@ -92,7 +92,7 @@ def test_a_description_stays_text(text):
     source = source_of({"name": text[:20], "description": text, "input": [4], "layers": ["ReLU"]})
     tree = ast.parse(source)
     assert ast.get_docstring(tree).split() == text.split()
-    assert [type(node) for node in tree.body] == [ast.Expr, ast.ImportFrom, ast.ClassDef]
+    assert {type(node) for node in tree.body[1:]} == {ast.ImportFrom, ast.ClassDef}
 
 
 @pytest.mark.parametrize(
