@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from nnspec.builder.weight_files import read_state
 from nnspec.diagnostics import Diagnostic, Fault, Location, NnspecError, SpecError
 from nnspec.graph import Graph
+from nnspec.graph.recipe import HUB
 from nnspec.runfolder.pretrained import weights_file
 from nnspec.spec.writing import toml_value
 from nnspec.validator.matching import Matcher, enclosing
 
-_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 _OPTIONAL = "num_batches_tracked"
 """A counter that older files lack, and that PyTorch's own strict loading does without."""
@@ -30,7 +27,7 @@ def load_pretrained(graph: Graph, model: nn.Module) -> None:
         return
     own = {name: value for name, value in model.state_dict(keep_vars=True).items() if torch.is_tensor(value)}
     try:
-        saved = _unwrapped(read_state(weights_file(source)), own)
+        saved = _unwrapped(_read(source), own)
         skipped = _skipped(graph, [*own, *saved])
         saved = {name: tensor for name, tensor in saved.items() if name not in skipped}
         if problems := _mismatches(own, saved, skipped):
@@ -45,23 +42,14 @@ def load_pretrained(graph: Graph, model: nn.Module) -> None:
             own[name].copy_(tensor)
 
 
-def read_state(file: Path) -> dict[str, Tensor]:
-    """The tensors of a safetensors file or a PyTorch state_dict. No code in the file is run."""
-    is_safetensors = file.suffix.lower() == ".safetensors"
+def _read(source: str) -> dict[str, Tensor]:
+    file = weights_file(source)
     try:
-        state: Any = load_file(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise NnspecError(
-            f"{file} is not a plain state_dict: it is damaged, or holds pickled objects, which are never "
-            "loaded; save the weights alone, with torch.save(model.state_dict(), ...)"
-        ) from None
-    except Exception as error:  # A damaged file fails in as many ways as the readers have steps.
-        raise NnspecError(f"cannot read the weights {file}: {str(error) or 'it ends early'}") from error
-    if isinstance(state, Mapping):
-        state = next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state)
-        if tensors := {str(name): value for name, value in state.items() if torch.is_tensor(value)}:
-            return tensors
-    raise NnspecError(f"{file} is not a state_dict: it has no tensors under names")
+        return read_state(file)
+    except NnspecError as error:
+        # The Hub's cache would give the same file again. Its entry is a link.
+        advice = f"; to download it anew, delete {file.resolve()}" if source.startswith(HUB) else ""
+        raise NnspecError(f"{error}{advice}") from error
 
 
 def _unwrapped(saved: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -92,6 +80,9 @@ def _mismatches(
     # A tied weight needs only one of its names in the file.
     fillers = {id(own[name]): name for name in saved if name in own}
     excused = {id(own[name]) for name in own if name in skipped or name.endswith(_OPTIONAL)}
+    flaws = {name: flaw for name in saved if name in own and (flaw := _flaw(saved[name], own[name]))}
+    if flaws:
+        return {"unusable": {name: f" ({flaw})" for name, flaw in flaws.items()}}
     problems = {
         "of another shape": {
             name: f" ({list(saved[name].shape)} in the file, {list(tensor.shape)} in the model)"
@@ -111,6 +102,15 @@ def _mismatches(
         },
     }
     return {kind: keys for kind, keys in problems.items() if keys}
+
+
+def _flaw(saved: Tensor, own: Tensor) -> str | None:
+    if saved.is_meta or saved.is_quantized or saved.layout != torch.strided:
+        return "not an ordinary dense tensor"
+    # Integers in place of a weight are quantized, and mean nothing without their scale.
+    if isinstance(own, nn.Parameter) and own.is_floating_point() and not saved.is_floating_point():
+        return f"{str(saved.dtype).removeprefix('torch.')} in the file"
+    return "holds NaN" if saved.isnan().any() and not own.isnan().any() else None
 
 
 def _refusal(problems: Mapping[str, Mapping[str, str]], graph: Graph) -> Fault:
