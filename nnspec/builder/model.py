@@ -12,6 +12,7 @@ from torch import nn
 
 from nnspec.analysis.memory import show_bytes, weight_bytes
 from nnspec.builder.execution import execute
+from nnspec.builder.plugin_signature import describe_failure
 from nnspec.builder.weights import load_pretrained
 from nnspec.catalog.losses import LOSSES
 from nnspec.diagnostics import NnspecError
@@ -27,7 +28,7 @@ def build(graph: Graph, seed: int | None = None) -> nn.Module:
     if torch.get_default_device().type == "cpu":
         require_memory(weight_bytes(graph), f"the {graph.parameter_count:,} parameters of {graph.name} need")
     emitted = emit(graph)
-    with seeded(seed):
+    with seeded(seed), explained(f"{graph.name} cannot be built"):
         model: nn.Module = getattr(execute(emitted.source, emitted.plugins), emitted.class_name)()
     load_pretrained(graph, model)
     return model
@@ -39,6 +40,15 @@ def require_memory(needed: int, subject: str, advice: str = "`nnspec summary` sh
         raise NnspecError(
             f"{subject} {show_bytes(needed)} of memory, but {show_bytes(available)} is free; {advice}"
         )
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """For what PyTorch refuses only when it runs, such as a number too large for float32."""
+    try:
+        yield
+    except (RuntimeError, ArithmeticError, IndexError, ValueError) as error:
+        raise NnspecError(f"{what}: {describe_failure(error)}") from error
 
 
 @contextmanager
@@ -59,9 +69,8 @@ def bind(
 ) -> Callable[..., tuple[torch.Tensor, ...]]:
     """A function from `inputs` to `outputs` that runs the calls on the model's own modules."""
     emitted = emit_flat(graph, calls, inputs, outputs, given)
-    function: Callable[..., tuple[torch.Tensor, ...]] = execute(
-        emitted.source, {**emitted.plugins, **given}
-    ).bind(model)
+    module = execute(emitted.source, {**emitted.plugins, **given})
+    function: Callable[..., tuple[torch.Tensor, ...]] = module.bind(model)
     return function
 
 

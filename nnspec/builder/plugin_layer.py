@@ -6,15 +6,17 @@ import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import count
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from nnspec.builder.plugin_runs import Findings, Runner
 from nnspec.builder.plugin_signature import INFERRED, Signature
 from nnspec.catalog.layers.base import call, traits_with
 from nnspec.diagnostics import Fault
+from nnspec.emitter.support import plugin_name
 from nnspec.graph import PLAIN, Construct, Family, Layer, Result, Site, Tensor, Trait
 
 T = TypeVar("T")
@@ -27,17 +29,20 @@ class PluginLayer(Layer):
     # Nothing is known of its code, so other passes have to allow for anything.
     traits = traits_with(
         frozenset({Trait.RANDOM, Trait.KEEPS_INPUT, Trait.KEEPS_OUTPUT}),
-        dict.fromkeys((Trait.MIXES_SAMPLES, Trait.RUNNING_STATS), lambda layer: layer.holds_batch_norm),
+        {
+            Trait.MIXES_SAMPLES: lambda layer: any(isinstance(norm, _BatchNorm) for norm in layer.norms),
+            Trait.RUNNING_STATS: lambda layer: any(norm.track_running_stats for norm in layer.norms),
+        },
     )
     plugin: ClassVar[Any]
     signature: ClassVar[Signature]
 
     @cached_property
-    def holds_batch_norm(self) -> bool:
-        """False too while its widths are not yet inferred."""
+    def norms(self) -> list[_NormBase]:
+        """The BatchNorms and InstanceNorms within it; none while its widths are not yet inferred."""
         with suppress(Exception), torch.random.fork_rng(devices=[]), torch.device("meta"):
-            return any(isinstance(each, _BatchNorm) for each in self.signature.make(self.given).modules())
-        return False
+            return [each for each in self.signature.make(self.given).modules() if isinstance(each, _NormBase)]
+        return []
 
     def replace(self, **arguments: Any) -> Self:
         return self.__class__(**(self.given | arguments))
@@ -74,18 +79,17 @@ class PluginLayer(Layer):
             if port.default is port.empty and port.kind != port.KEYWORD_ONLY
         ]
         ports = [*(port for port in required if port in inputs), *filter(str.isdigit, inputs)]
-        return [inputs[port] for port in ports], {
-            port: each for port, each in inputs.items() if port not in ports
-        }
+        named = {port: each for port, each in inputs.items() if port not in ports}
+        return [inputs[port] for port in ports], named
 
     def constructor(self) -> Construct | None:
         if not isinstance(self.signature.own, type):
             return None
-        return Construct(self.type, self.signature.pick(self.signature.built_with, self.given))
+        return Construct(plugin_name(self.type), self.signature.pick(self.signature.built_with, self.given))
 
     def code(self, site: Site) -> str | list[str]:
         positional, named = self.arranged(site.inputs)
-        callee = site.module if self.constructor() else self.type
+        callee = site.module if self.constructor() else plugin_name(self.type)
         values = self.signature.pick(self.signature.called_with, self.given)
         source = call(
             site, callee, *positional, *(f"{port}={code}" for port, code in named.items()), **values
@@ -110,13 +114,11 @@ def layer_entry(signature: Signature) -> type:
         ports = [inspect.Parameter("inputs", inspect.Parameter.VAR_POSITIONAL)]
     else:
         ports = [port.replace(kind=max(port.kind, port.POSITIONAL_OR_KEYWORD)) for port in ports]
+    names = [port.name for port in ports if port.kind != port.VAR_POSITIONAL]
 
     def apply(self: PluginLayer, /, *numbered: Tensor, **named: Tensor) -> Result:
-        names = [port.name for port in ports if port.kind != port.VAR_POSITIONAL] or map(
-            str, range(len(numbered))
-        )
-        given = dict(zip(names, numbered, strict=False)) | named
-        order = [port.name for port in ports if port.name in given] or given
+        given = dict(zip(names or map(str, count()), numbered, strict=False)) | named
+        order = [name for name in names if name in given] or given
         return self.rule({port: given[port] for port in order if given[port] is not None})
 
     owner = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)

@@ -16,6 +16,7 @@ from nnspec.builder.plugin_signature import Signature
 from nnspec.catalog.losses.base import Demand, Loss, Needs
 from nnspec.catalog.training import LossKeys
 from nnspec.diagnostics import Fault, NnspecError
+from nnspec.emitter.support import plugin_name
 from nnspec.graph import Construct, Tensor
 
 _TRIED_SAMPLES = 7
@@ -43,11 +44,8 @@ class PluginLoss(Loss):
     def apply(self, *inputs: Tensor) -> Demand:
         widths = self.signature.widths(self, inputs)
         demand = super().apply(*inputs)
-        targets = (
-            []
-            if demand.shape is None
-            else [Tensor(demand.shape, "int64" if self.kind == "class" else "float32")]
-        )
+        dtype = "int64" if self.kind == "class" else "float32"
+        targets = [] if demand.shape is None else [Tensor(demand.shape, dtype)]
         runner = Runner(
             lambda: self.signature.make(self.given | widths), lambda loss, x: loss(*x), [*inputs, *targets]
         )
@@ -63,7 +61,7 @@ class PluginLoss(Loss):
         return demand._replace(inferred=widths, weights=findings.weights)
 
     def constructor(self) -> Construct:
-        return Construct(self.type, self.given)
+        return Construct(plugin_name(self.type), self.given)
 
     def needs(self) -> Mapping[str, Needs]:
         takes_logits = self.kind == "binary" and "binary_cross_entropy_with_logits" in self.calls()
@@ -91,10 +89,8 @@ class PluginLoss(Loss):
         stated = [size for size in (*sizes, *defaults) if type(size) is int and 1 < size <= 10_000]
         for classes in (*stated, *_USUAL_CLASS_COUNTS):
             for grid in ((), (4, 5)):
-                shape, ids = (
-                    (_TRIED_SAMPLES, classes, *grid),
-                    torch.ones(_TRIED_SAMPLES, *grid, dtype=torch.int64),
-                )
+                shape = (_TRIED_SAMPLES, classes, *grid)
+                ids = torch.ones(_TRIED_SAMPLES, *grid, dtype=torch.int64)
                 if self.accepts(shape, ids) and not self.accepts(shape, ids + classes):
                     return "class"
         is_binary = any(name.startswith("binary_cross_entropy") for name in self.calls())

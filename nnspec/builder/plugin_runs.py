@@ -82,12 +82,7 @@ class Runner:
         shapes = self._follow_axes(first)
         results = {}
         for key, result in first.items():
-            batched = [a != b for a, b in zip(result.shape, second[key].shape, strict=True)]
-            if (
-                batched[:1] == [True]
-                and sum(batched) == 1
-                and result.shape[0] * 3 == second[key].shape[0] * 2
-            ):
+            if _has_batch_first(result.shape, second[key].shape):
                 shape = (BATCH * (shapes[key][0] // _SAMPLES), *shapes[key][1:])
                 results[str(key)] = Tensor(shape, str(result.dtype).removeprefix("torch."))
         own = self.module.callee if isinstance(self.module, Applied) else self.module
@@ -191,6 +186,13 @@ class Runner:
             if type(guard.expr).__name__ in _ARITHMETIC:
                 read(guard.expr)
         return shapes
+
+
+def _has_batch_first(shape: Sequence[int], with_one_more: Sequence[int]) -> bool:
+    """Whether axis 0, and no other, grows in proportion to the number of samples."""
+    if not shape or not with_one_more or shape[1:] != with_one_more[1:]:
+        return False
+    return 0 < shape[0] * (_SAMPLES + 1) == with_one_more[0] * _SAMPLES
 
 
 def _weight(module: nn.Module, name: str, parameter: nn.Parameter) -> Weight:

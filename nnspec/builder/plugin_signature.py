@@ -28,6 +28,7 @@ INFERRED = {
 """For each width that follows from the inputs: which input, and which of its axes."""
 
 _SCALARS = (bool, int, float, str)
+_TYPE_BY_DEFAULT: dict[type, Any] = {bool: bool, int: int | float, float: int | float, str: str}
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
@@ -52,12 +53,7 @@ class Signature(NamedTuple):
         defaults: dict[str, Any] = {}
         for argument in (*self.built_with, *self.called_with):
             name, required = argument.name, argument.default is argument.empty
-            if (
-                name in reserved
-                or name in attributes
-                or hasattr(base, name)
-                or name in ("plugin", "signature")
-            ):
+            if name in (*reserved, *attributes, "plugin", "signature") or hasattr(base, name):
                 if required:
                     raise NnspecError(
                         f"{self.name} needs an argument {name!r}, a name that specs reserve: rename it"
@@ -132,18 +128,22 @@ def read_signature(own: Any, name: str) -> Signature:
 def describe_failure(error: Exception) -> str:
     """What the user's code raised, and at which of their lines."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith((*_LIBRARIES, "<"))]
+    own = [frame for frame in frames if not frame.filename.startswith((*_LIBRARIES, "<", "nnspec_model_"))]
     theirs = [frame for frame in own if Path(frame.filename).parent != Path(functools.__file__).parent]
     place = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}{place}"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}{place}"
 
 
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     try:
         hints = get_type_hints(function)
-    except NameError:  # Annotations may name what only a type checker imports.
+    except (NameError, TypeError):  # They may name what only a type checker imports; a partial has none.
         hints = {}
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise NnspecError(f"{function!r:.60} shows no signature; register a function that calls it") from None
     return [each.replace(annotation=hints.get(each.name, Parameter.empty)) for each in parameters]
 
 
@@ -158,13 +158,7 @@ def _is_port(parameter: Parameter) -> bool:
 def _spec_type(hint: Any, default: Any = None) -> Any:
     """What a spec may write for this annotation or, without one, for this default."""
     if hint is Parameter.empty:
-        return (
-            int | float
-            if type(default) in (int, float)
-            else type(default)
-            if type(default) in _SCALARS
-            else Any
-        )
+        return _TYPE_BY_DEFAULT.get(type(default), Any)
     origin, members = get_origin(hint), [member for member in get_args(hint) if member is not ...]
     if hint in (*_SCALARS, NoneType) or origin is Literal:
         return hint

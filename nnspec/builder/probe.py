@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from nnspec.analysis.memory import training_memory
 from nnspec.analysis.summary import table_lines
-from nnspec.builder.model import bind, require_memory, seeded
+from nnspec.builder.model import bind, explained, require_memory, seeded
 from nnspec.graph import Graph, Trait, Value
 from nnspec.graph.dims import BATCH_NAME, evaluate
 
@@ -62,7 +62,7 @@ def probe(graph: Graph, model: nn.Module) -> Probe:
     weighted = {parameter.module for parameter in graph.parameters.values()}
     watched = [c for c in calls if c.owner in weighted and c.inputs and c.output.tensor.is_float]
     forward = bind(graph, model, calls, list(graph.inputs.values()), [*results, *(c.output for c in watched)])
-    with seeded(0):
+    with seeded(0), explained(f"{graph.name} fails on a random batch"):
         tensors = forward(*(example(graph, value, {BATCH_NAME: batch}) for value in graph.inputs.values()))
         ends, inner = [t for t in tensors[: len(results)] if t.requires_grad], tensors[len(results) :]
         for tensor in inner:

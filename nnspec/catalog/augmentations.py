@@ -125,7 +125,10 @@ class RandomRotation(Augmentation):
 
 @AUGMENTATIONS.add
 class RandomAffine(Augmentation):
-    """Turns, shifts, scales and shears the image about its centre."""
+    """Turns, shifts, scales and shears the image about its centre.
+
+    scale: The range of the zoom.
+    """
 
     moves = True
 

@@ -140,6 +140,11 @@ class orthogonal(_Gained):
 
 
 class _Kaiming(Initializer):
+    """He's scaling, for either distribution.
+
+    a: The negative slope of the `leaky_relu` that follows.
+    """
+
     ranks = range(2, 64)
     a: float = 0
     mode: Literal["fan_in", "fan_out"] = "fan_in"

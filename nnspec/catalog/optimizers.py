@@ -162,7 +162,10 @@ class SGD(_Batched):
 
 @OPTIMIZERS.add
 class ASGD(_Capturable):
-    """Gradient descent with a decaying rate that also keeps an average of the weights."""
+    """Gradient descent with a decaying rate that also keeps an average of the weights.
+
+    alpha: The power by which the rate decays.
+    """
 
     words = 1
 

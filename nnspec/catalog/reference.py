@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -68,17 +69,26 @@ def names_of(entry: type[Entry], catalog: Catalog[Any]) -> list[str]:
 def arguments(entry: type[Entry], kind: str) -> list[Argument]:
     """`kind` is the glossary's section for what the entry's own classes leave unexplained."""
     table = adapter(entry).json_schema()
-    scopes = (*(base.__name__ for base in entry.__mro__), kind)
     return [
         Argument(
             name,
             _self_contained(schema, table.get("$defs", {})),
             name in table.get("required", ()),
             _plain(getattr(entry, name, None)),
-            explain(name, *scopes),
+            _meaning(entry, name, kind),
         )
         for name, schema in table["properties"].items()
     ]
+
+
+def _meaning(entry: type[Entry], name: str, kind: str) -> str:
+    """A docstring's line `name: text`, with the lines indented under it, else the glossary's."""
+    line = re.compile(rf"^( *){name}(?: \(.*\))?: (.+(?:\n\1 +.+)*)", re.MULTILINE)
+    for base in entry.__mro__:
+        if found := line.search(base.__doc__ or ""):
+            return " ".join(found[2].split())
+    # A plugin's `p` or `scale` may mean anything.
+    return "" if hasattr(entry, "plugin") else explain(name, kind)
 
 
 def explain(key: str, *scopes: str) -> str:
@@ -131,6 +141,9 @@ def _self_contained(schema: Any, definitions: Schema) -> Any:
 
 
 def _plain(default: Any) -> Any:
-    if isinstance(default, Mapping):
-        return dict(default)
-    return list(default) if isinstance(default, tuple) else default
+    """A default as JSON holds it. None for one that JSON cannot, such as a plugin's `act=nn.GELU`."""
+    try:
+        text = json.dumps(dict(default) if isinstance(default, Mapping) else default, allow_nan=False)
+    except (TypeError, ValueError):
+        return None
+    return json.loads(text)

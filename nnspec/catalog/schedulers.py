@@ -253,7 +253,11 @@ class Cycle(_Counting):
 
 @SCHEDULERS.add
 class CyclicLR(Cycle):
-    """Moves the rate up and down between two bounds."""
+    """Moves the rate up and down between two bounds.
+
+    mode: How the height changes from cycle to cycle.
+    gamma: The decay of the height at each step, for `exp_range`.
+    """
 
     rates = ("base_lr", "max_lr")
     for_each_group = (*rates, "base_momentum", "max_momentum")

@@ -11,7 +11,13 @@ from nnspec.graph.layer import NOTHING
 
 
 class Range(Entry):
-    """The numbers from `low` to `high`, both included: integers where all that is written is one."""
+    """The numbers from `low` to `high`, both included: integers where all that is written is one.
+
+    low: The least value.
+    high: The greatest value.
+    log: Draw evenly on a logarithmic scale.
+    step: Draw only `low` and whole steps from it.
+    """
 
     low: int | float
     high: int | float
@@ -32,7 +38,7 @@ class SweepSettings(Entry):
 
     trials: Positive = 20
     metric: str | None = None
-    prune: bool = True
+    prune: bool | None = None
     max_parameters: Positive | PositiveFloat | None = None
     max_macs: Positive | PositiveFloat | None = None
     seed: NonNegative = 0

@@ -100,14 +100,9 @@ class Classes:
         is_chain = len(methods) == 1 and methods[0].is_chain and len(members) == len(module.children)
         is_chain &= _SEQUENTIAL_METHODS.isdisjoint(dict(members))
         key = (module.kind, module.type, tuple(outline), tuple(methods))
-        made = _Made(
-            module,
-            tuple(members),
-            tuple(holes),
-            self._patterns.setdefault(key, len(self._patterns)),
-            is_chain,
-        )
-        self._uses.setdefault(made.pattern, []).append(made)
+        pattern = self._patterns.setdefault(key, len(self._patterns))
+        made = _Made(module, tuple(members), tuple(holes), pattern, is_chain)
+        self._uses.setdefault(pattern, []).append(made)
         return made
 
     def _class(self, uses: list[_Made]) -> _Class:
@@ -150,10 +145,8 @@ class Classes:
                 yield name, self._sequential(inner, own)
             else:
                 written = self._classes[inner.pattern]
-                yield (
-                    name,
-                    call_text(written.name, {key: own[hole] for key, hole in written.arguments.items()}),
-                )
+                arguments = {key: own[hole] for key, hole in written.arguments.items()}
+                yield name, call_text(written.name, arguments)
 
     def _runs(self, made: _Made, texts: list[str]) -> list[Run]:
         members = list(self._constructions(made, texts))
@@ -166,11 +159,8 @@ class Classes:
         is_named = not _is_positional(made)
         rows = []
         for run in self._runs(made, texts):
-            item = (
-                f"({literal(run.name) if run.length == 1 else run.name}, {run.text})"
-                if is_named
-                else run.text
-            )
+            name = literal(run.name) if run.length == 1 else run.name
+            item = f"({name}, {run.text})" if is_named else run.text
             counter = "i" if re.search(r"\bi\b", item) else "_"
             rows.append(item if run.length == 1 else f"*({item} for {counter} in range({run.length}))")
         opening, closing = (f"{callee}(OrderedDict([", "]))") if is_named else (f"{callee}(", ")")

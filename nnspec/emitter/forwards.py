@@ -122,15 +122,10 @@ def _method(module: Module, function: Function) -> Method:
         for step, access in zip(function.steps, accesses, strict=False)
     ]
     is_chain = whole and all(step == ["x = layer(x)"] for step in steps) and parameters == ("x",)
-    loops = whole and module.kind == "repeat" and len(steps) > 1 and "layer" not in parameters
-    if loops and all(
-        step == steps[0] != written for step, written in zip(steps, function.steps, strict=True)
-    ):
-        return Method(
-            parameters,
-            tuple(function.lines([["for layer in self.children():", *indented(steps[0])]])),
-            is_chain,
-        )
+    may_loop = whole and module.kind == "repeat" and len(steps) > 1 and "layer" not in parameters
+    if may_loop and all(step == steps[0] for step in steps) and steps[0] not in function.steps:
+        loop = ["for layer in self.children():", *indented(steps[0])]
+        return Method(parameters, tuple(function.lines([loop])), is_chain)
     types = {
         access: child.type
         for access, child in zip(accesses, module.children, strict=True)

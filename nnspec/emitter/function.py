@@ -9,7 +9,7 @@ from typing import Any
 from nnspec.emitter.overwriting import Overwriting
 from nnspec.emitter.text import fresh, literal
 from nnspec.graph import PLAIN, Call, Dim, Sym, Tensor, Value
-from nnspec.graph.dims import Atom, apply_text, formula
+from nnspec.graph.dims import Atom, apply_text, formula, scaled_text
 from nnspec.graph.model import tensors_of
 
 _SCRATCH = ("x", "out", "y")
@@ -128,6 +128,8 @@ class Function:
             alone = Sym({(atom,): 1})
             if known := reads.get(alone) or self._held(alone):
                 return known
+            if atom.factor is not None:
+                return scaled_text("math.floor", self.size(atom.operands[0], near), atom.factor)
             if atom.function:
                 left, right = (self.size(operand, near) for operand in atom.operands)
                 return apply_text(

@@ -9,7 +9,7 @@ from nnspec.emitter.classes import Classes
 from nnspec.emitter.finishing import finishing_lines, train_method
 from nnspec.emitter.forwards import Forwards
 from nnspec.emitter.function import Function
-from nnspec.emitter.support import complete
+from nnspec.emitter.support import complete, plugin_name
 from nnspec.emitter.text import docstring, indented, literal, member
 from nnspec.emitter.wrapping import wrapped
 from nnspec.graph import Call, Graph, Layer, Value
@@ -25,14 +25,13 @@ class Emitted(NamedTuple):
 def emit(graph: Graph) -> Emitted:
     """Plain PyTorch: a class for the model, and one for each distinct block."""
     definitions, class_name = model_classes(graph)
-    plugins = plugins_of(graph)
-    return Emitted(complete(definitions, summary_of(graph), given=plugins), class_name, plugins)
+    return Emitted(complete(definitions, summary_of(graph)), class_name, plugins_of(graph))
 
 
 def model_classes(graph: Graph, taken: Iterable[str] = ()) -> tuple[list[str], str]:
     """The source of each class, and the name of the model's own. None hides a name that is `taken`."""
-    names = {*plugins_of(graph), *taken}
-    classes = Classes(graph.root, Forwards(graph, plugins_of(graph)).methods, names)
+    plugins = plugins_of(graph)
+    classes = Classes(graph.root, Forwards(graph, plugins).methods, {*plugins, *taken})
     definitions = classes.definitions(finishing_lines(graph), train_method(graph))
     return [wrapped(text) for text in definitions], classes.root_name
 
@@ -77,9 +76,8 @@ def emit_flat(
         *indented(function.lines(as_tuple=True)),
         "return forward",
     ]
-    return Emitted(
-        complete(["\n".join(["def bind(model):", *indented(lines)])], given=plugins), "bind", plugins
-    )
+    definition = "\n".join(["def bind(model):", *indented(lines)])
+    return Emitted(complete([definition]), "bind", plugins)
 
 
 def _plugins(layers: Iterable[Layer | None]) -> dict[str, Any]:
@@ -88,4 +86,4 @@ def _plugins(layers: Iterable[Layer | None]) -> dict[str, Any]:
 
 def plugins_behind(entries: Iterable[type]) -> dict[str, Any]:
     """The user's own class or function behind each entry that has one, by the name that source calls it."""
-    return {entry.__name__: vars(entry)["plugin"] for entry in entries if "plugin" in vars(entry)}
+    return {plugin_name(each.__name__): vars(each)["plugin"] for each in entries if "plugin" in vars(each)}

@@ -22,12 +22,18 @@ def _definitions() -> dict[str, str]:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 first = min(part.lineno for part in (node, *node.decorator_list))
                 source = "\n".join(lines[first - 1 : node.end_lineno])
-                definitions[node.name] = re.sub(r"  # type: ignore\S*", "", source)
+                definitions[node.name] = re.sub(r"  # type: ignore.*", "", source)
     return definitions
 
 
 def support_names() -> KeysView[str]:
     return _definitions().keys()
+
+
+def plugin_name(name: str) -> str:
+    """What source calls a plugin, so that it hides no definition that another layer needs."""
+    is_taken = name in support_names() or any(each.bound == name for each in USUAL_IMPORTS)
+    return f"{name}_" if is_taken else name
 
 
 def _names_in(code: str) -> set[str]:

@@ -23,9 +23,8 @@ def wrapped(source: str) -> str:
 
 
 def _pieces(line: str) -> Iterator[str]:
-    brackets = (
-        max(_outer_brackets(line), key=lambda b: b.end - b.start, default=None) if _is_long(line) else None
-    )
+    candidates = _outer_brackets(line) if _is_long(line) else ()
+    brackets = max(candidates, key=lambda each: each.end - each.start, default=None)
     if brackets is None or brackets.start == brackets.end:
         yield line
         return

@@ -54,9 +54,8 @@ def attend_with_weights(
     blind = blind.unflatten(0, (-1, heads))
     weights = weights.masked_fill(blind, 0)
     nothing = attention.out_proj(output.new_zeros(output.shape[2]))
-    return torch.where(blind.all(dim=1), nothing, output), weights.mean(
-        dim=1
-    ) if average_attn_weights else weights
+    output = torch.where(blind.all(dim=1), nothing, output)
+    return output, weights.mean(dim=1) if average_attn_weights else weights
 
 
 class ScaledDotProductAttention(nn.Module):

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 def can_overwrite(block: Any, x: Tensor, makers: list[str], relus: list[str]) -> bool:
     """Whether no gradient, hook, tracer or replaced layer could tell that a block works in place."""
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # type: ignore[attr-defined]
         return False
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return False
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return False
     hooked = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
     if hooked or torch.overrides.has_torch_function([x]):

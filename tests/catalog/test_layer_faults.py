@@ -6,6 +6,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import nnspec
+from nnspec.builder import build
+from nnspec.builder.probe import probe
 from nnspec.catalog.layers import LAYERS
 from nnspec.diagnostics import Fault, Fix
 from nnspec.graph import BATCH, Tensor, Trait
@@ -169,3 +171,26 @@ def test_unpooling_keeps_the_size_of_torch_where_that_is_right(height):
 def test_unpooling_to_a_size_that_misplaces_values_is_refused(arguments):
     report = nnspec.check(unpooling([3, 7, 5], **arguments))
     assert [fault.code for fault in report.diagnostics] == ["shape-mismatch"]
+
+
+@pytest.mark.parametrize("name", ["CosineSimilarity", "PairwiseDistance"])
+def test_a_distance_that_pairs_samples_with_one_another_is_a_warning(name):
+    layer = {"type": name, "from": ["a", "b"]} | ({"dim": 2} if name == "CosineSimilarity" else {})
+    for shape, codes in (([5], ["mixes-samples"]), ([3, 5], [])):
+        report = nnspec.check({"inputs": {"a": [1, 5], "b": shape}, "layers": [layer]})
+        assert [fault.code for fault in report.diagnostics] == codes
+
+
+@pytest.mark.parametrize("init", [{"type": "constant", "val": 1e39}, {"type": "kaiming_normal", "a": 1e200}])
+def test_an_init_that_pytorch_cannot_hold_is_an_error_of_ours(init):
+    spec = {"input": [2], "layers": [{"type": "Linear", "out_features": 2}], "init": [{"weight": init}]}
+    with pytest.raises(nnspec.NnspecError, match="cannot be built"):
+        nnspec.build(spec)
+
+
+def test_a_layer_that_fails_only_on_data_is_an_error_of_ours():
+    index = {"type": "Constant", "name": "places", "shape": [1], "values": 7, "dtype": "int64"}
+    layers = [index, {"type": "IndexSelect", "from": ["input", "places"], "dim": 1}]
+    graph = nnspec.check({"input": [2], "layers": layers}).graph
+    with pytest.raises(nnspec.NnspecError, match="fails on a random batch"):
+        probe(graph, build(graph))

@@ -1,6 +1,7 @@
 """The JSON Schema, as jsonschema itself and `nnspec schema` apply it, and the pages made with it."""
 
 import json
+import re
 import runpy
 import tomllib
 from pathlib import Path
@@ -12,7 +13,7 @@ from jsonschema import Draft7Validator, Draft202012Validator
 import nnspec
 from nnspec.catalog.arguments import argument_types, read_arguments
 from nnspec.catalog.conformance import schema_faults
-from nnspec.catalog.reference import CATALOGS, glossary
+from nnspec.catalog.reference import CATALOGS, arguments
 from nnspec.catalog.schema import schema_text
 from nnspec.spec.overrides import TOP_KEYS
 from nnspec.validator.header import Input
@@ -129,11 +130,14 @@ def test_it_takes_all_arguments_that_the_catalog_takes():
 
 
 @pytest.mark.parametrize("topic", CATALOGS)
-def test_the_glossary_explains_no_argument_that_is_gone(topic):
+def test_every_argument_is_explained_and_none_that_is_gone(topic):
     catalog = CATALOGS[topic]
-    for base in {base for entry in catalog for base in entry.__mro__}:
-        known = {name for entry in catalog if issubclass(entry, base) for name in entry.argument_names()}
-        assert glossary().get(base.__name__, {}).keys() <= known, base
+    entries = [entry for entry in catalog if not hasattr(entry, "plugin")]
+    keys = [key for entry in entries for key in arguments(entry, catalog.kind)]
+    assert [key.name for key in keys if not key.description] == []
+    for entry in entries:
+        explained = re.findall(r"(?m)^    (\w+): ", "".join(base.__doc__ or "" for base in entry.__mro__))
+        assert set(explained) <= set(entry.argument_names()), entry
 
 
 def test_the_generated_pages_are_current():

@@ -91,6 +91,8 @@ def test_a_formula_means_what_it_does_in_python(formula):
         ("x @ v", lambda x, v, **_: torch.einsum("ntc,nc->nt", x, v)),
         ("v @ x.mT", lambda x, v, **_: torch.einsum("ntc,nc->nt", x, v)),
         ("v @ v", lambda v, **_: (v * v).sum(1)),
+        ("x * (beta or 1) + (0 or 2) + (on and 3)", lambda x, **_: x * 0.5 + 2 + 3),
+        ("x  # the signal\n + y  # the noise", lambda x, y, **_: x + y),
         ("x * widths + beta * pi", lambda x, **_: x * torch.arange(1, 5) + torch.pi / 2),
         ("x * widths[1] if on and T > 1 else y", lambda x, **_: 2 * x),
         ("max(x, 0.0) + min(0, y) + max(x, y)", lambda x, y, **_: x.relu() - (-y).relu() + x.maximum(y)),

@@ -1,4 +1,7 @@
 import copy
+import functools
+import json
+import math
 import pickle
 import sys
 from pathlib import Path
@@ -16,6 +19,7 @@ from nnspec.builder.plugins import load_plugin, register
 from nnspec.catalog import plugins
 from nnspec.catalog.layers import LAYERS
 from nnspec.catalog.losses import LOSSES
+from nnspec.catalog.schema import schema_text, spec_schema
 from nnspec.diagnostics import NnspecError
 from nnspec.graph.dims import evaluate
 from nnspec.spec import load
@@ -258,3 +262,55 @@ def test_the_example_trains_with_its_own_loss():
     load_plugin(EXAMPLES / "my_layers.py")
     run = nnspec.train(load(EXAMPLES / "with_plugin.toml"))
     assert run.history[-1]["val_accuracy"] > 0.8
+
+
+def test_the_schema_takes_any_default_and_only_the_plugins_own_words():
+    @register
+    class Capped(nn.Module):
+        """Activates and caps.
+
+        Args:
+            cap (float): The largest
+                result.
+        """
+
+        def __init__(self, act=nn.GELU, cap=math.inf, p=2):
+            super().__init__()
+
+        def forward(self, x):
+            return x
+
+    schema = json.loads(schema_text(spec_schema()), parse_constant=pytest.fail)
+    keys = [schema["$defs"]["layer.Capped"]["properties"][key] for key in ("act", "cap", "p")]
+    assert [key.get("description") for key in keys] == [None, "The largest result.", None]
+    assert [key.get("default") for key in keys] == [None, None, 2]
+
+
+class LearnedPositions(nn.Module):
+    def forward(self, x):
+        return 2 * x
+
+
+def test_a_plugin_hides_no_definition_of_a_built_in_layer():
+    register(LearnedPositions)
+    layers = ["LearnedPositions", {"type": "PositionalEncoding", "name": "table", "learned": True}]
+    model, x = nnspec.build({"input": [3, 2], "layers": layers}), torch.ones(1, 3, 2)
+    assert_close(model(x), 2 * x + model.table.weight)
+
+
+def test_a_frozen_plugin_keeps_an_instance_norms_statistics():
+    @register
+    class Styled(nn.Sequential):
+        def __init__(self, in_channels):
+            super().__init__(nn.InstanceNorm1d(in_channels, track_running_stats=True))
+
+    model = nnspec.build({"input": [2, 3], "layers": [{"type": "Styled", "freeze": True}]}).train()
+    model(torch.rand(4, 2, 3))
+    assert not model.get_buffer("0.0.running_mean").any()
+
+
+def test_a_partial_is_taken_and_a_function_without_a_signature_refused():
+    register(name="Halved")(functools.partial(lambda x, by: x / by, by=2))
+    assert nnspec.build({"input": [1], "layers": ["Halved"]})(torch.ones(1, 1)).item() == 0.5
+    with pytest.raises(NnspecError, match="a function that calls it"):
+        register(name="Erf")(torch.erf)

@@ -83,7 +83,10 @@ class LeakyReLU(InPlaceActivation):
 
 @LAYERS.add
 class PReLU(Activation):
-    """Scales negative values by a learned slope, one in all or one for each channel."""
+    """Scales negative values by a learned slope, one in all or one for each channel.
+
+    init: The first value of the slopes.
+    """
 
     shown = ("num_parameters",)
 
@@ -108,7 +111,11 @@ class PReLU(Activation):
 
 @LAYERS.add
 class RReLU(InPlaceActivation):
-    """Scales negative values by a random slope in training, and by its mean in evaluation."""
+    """Scales negative values by a random slope in training, and by its mean in evaluation.
+
+    lower: The least slope.
+    upper: The greatest slope.
+    """
 
     traits = _FROM_INPUT | {Trait.RANDOM}
     temporaries = 1
@@ -122,7 +129,10 @@ class RReLU(InPlaceActivation):
 
 @LAYERS.add
 class ELU(InPlaceActivation):
-    """Bends negative values to alpha * (exp(x) - 1)."""
+    """Bends negative values to alpha * (exp(x) - 1).
+
+    alpha: How far below zero the result levels off.
+    """
 
     traits = traits_with(_FROM_INPUT, {Trait.MONOTONE: lambda layer: layer.alpha >= 0})
 
@@ -131,7 +141,10 @@ class ELU(InPlaceActivation):
 
 @LAYERS.add
 class CELU(InPlaceActivation):
-    """An ELU whose slope is continuous for any alpha."""
+    """An ELU whose slope is continuous for any alpha.
+
+    alpha: How far below zero the result levels off.
+    """
 
     traits = _RISING
 
@@ -224,7 +237,11 @@ class Hardtanh(InPlaceActivation):
 
 @LAYERS.add
 class Softplus(Activation):
-    """A smooth ReLU: log(1 + exp(beta * x)) / beta."""
+    """A smooth ReLU: log(1 + exp(beta * x)) / beta.
+
+    beta: How sharp the bend is.
+    threshold: The value of `beta * x` above which it is linear.
+    """
 
     traits = traits_with(
         _FROM_INPUT,
@@ -280,7 +297,11 @@ class Softshrink(Activation):
 
 @LAYERS.add
 class Threshold(InPlaceActivation):
-    """Replaces the values at or below a threshold."""
+    """Replaces the values at or below a threshold.
+
+    threshold: Values above it pass unchanged.
+    value: What replaces the others.
+    """
 
     traits = traits_with(_FROM_INPUT, {Trait.MONOTONE: lambda layer: layer.value <= layer.threshold})
     shown = ("threshold", "value")

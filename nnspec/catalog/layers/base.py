@@ -185,19 +185,6 @@ def channels_first_help(tensor: Tensor) -> str:
     )
 
 
-def broadcast(left: Shape, right: Shape) -> Shape:
-    """The shape of an elementwise result. The batch axis lines up only with itself or with a size of 1."""
-    rank = max(len(left), len(right))
-    sizes: list[Dim] = []
-    for a, b in zip(*((1,) * (rank - len(shape)) + shape for shape in (left, right)), strict=True):
-        if a == 1 or b == 1 or same(a, b):
-            sizes.append(b if a == 1 else a)
-        else:
-            message = f"receives {show_shape(left)} and {show_shape(right)}"
-            raise Fault("shape-mismatch", f"{message}, which differ: {show_size(a)} against {show_size(b)}")
-    return tuple(sizes)
-
-
 def weight_and_bias(weight: Shape, bias: Shape | None) -> dict[str, Weight]:
     return {"weight": Weight(weight)} | ({} if bias is None else {"bias": Weight(bias)})
 

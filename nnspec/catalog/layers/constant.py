@@ -15,7 +15,15 @@ from nnspec.graph import BATCH, Construct, Result
 
 @LAYERS.add
 class Constant(Bare):
-    """A fixed tensor that every sample gets, such as a mask. With `persistent` it is in the `state_dict`."""
+    """A fixed tensor that every sample gets, such as a mask. With `persistent` it is in the `state_dict`.
+
+    values: One number for all elements, or all of them as one flat list.
+    counts: How often each of `values` is repeated.
+    pattern: `range` counts up from `values`. `lower` keeps it on and below the diagonal, `upper` above.
+        `sinusoid` is the table of a positional encoding.
+    dtype: The type of its values.
+    persistent: Store it in the `state_dict`.
+    """
 
     values: int | float | list[int | float] = 0
     counts: list[Positive] | None = None

@@ -35,6 +35,11 @@ from nnspec.graph.dims import product
 
 
 class Convolution(TorchLayer):
+    """A convolution of any rank.
+
+    padding: The amount added on both sides of each axis. `same` keeps the size, and needs a stride of 1.
+    """
+
     family = Family.CONVOLUTION
     traits = frozenset({Trait.MATMUL, Trait.KEEPS_INPUT})
     shown: ClassVar[tuple[str, ...]] = (
@@ -112,6 +117,13 @@ class Convolution(TorchLayer):
 
 
 class TransposedConvolution(Convolution):
+    """The transpose of a convolution of any rank.
+
+    padding: The amount cut from both sides of the result: that of the convolution which it mirrors.
+    stride: The factor by which it enlarges.
+    output_size: In place of `output_padding`: the size or shape to make, such as `${skip.shape}`.
+    """
+
     shown = (*Convolution.shown, "output_padding")
     transposed = True
     withheld = ("output_size",)

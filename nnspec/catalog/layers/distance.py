@@ -8,15 +8,31 @@ from nnspec.catalog.layers.base import (
     TorchLayer,
     axis_index,
     batch_axis_warnings,
-    broadcast,
     require_float,
     require_least_rank,
 )
-from nnspec.graph import Family, Result, Tensor, Trait
+from nnspec.diagnostics import Fault
+from nnspec.graph import Dim, Family, Result, Tensor, Trait
+from nnspec.graph.dims import same, show_size
 
 
 def _joined(x1: Tensor, x2: Tensor) -> Tensor:
-    return Tensor(broadcast(x1.shape, x2.shape), x1.dtype if x1.is_float else x2.dtype)
+    """As PyTorch broadcasts them: from the last axis."""
+    rank = max(x1.rank, x2.rank)
+    sizes: list[Dim] = []
+    for a, b in zip(*((1,) * (rank - x.rank) + x.shape for x in (x1, x2)), strict=True):
+        if a != 1 and b != 1 and not same(a, b):
+            message = f"receives {x1} and {x2}, which differ: {show_size(a)} against {show_size(b)}"
+            raise Fault("shape-mismatch", message)
+        sizes.append(b if a == 1 else a)
+    return Tensor(tuple(sizes), x1.dtype if x1.is_float else x2.dtype)
+
+
+def _pairing_warnings(x1: Tensor, x2: Tensor) -> list[Fault]:
+    if x1.rank == x2.rank:
+        return []
+    message = f"receives {x1} and {x2}, and so pairs each sample with every other of its batch"
+    return [Fault("mixes-samples", message, "give both the same rank, with Unsqueeze")]
 
 
 @LAYERS.add
@@ -39,13 +55,17 @@ class CosineSimilarity(TorchLayer):
             output,
             saved=2 * both.elements + 4 * output.elements,
             reads=index if x1.rank == both.rank else None,
-            warnings=batch_axis_warnings(index),
+            warnings=batch_axis_warnings(index) or _pairing_warnings(x1, x2),
         )
 
 
 @LAYERS.add
 class PairwiseDistance(TorchLayer):
-    """The p-norm of the difference of two inputs along the last axis."""
+    """The p-norm of the difference of two inputs along the last axis.
+
+    p: The p of the p-norm.
+    eps: A small number added to each difference.
+    """
 
     family = Family.MATH
     traits = frozenset({Trait.KEEPS_OUTPUT, Trait.NON_NEGATIVE})
@@ -61,4 +81,4 @@ class PairwiseDistance(TorchLayer):
             require_float(x1 if x1.dtype == "bool" else x2)
         require_least_rank(both, "N, features")
         output = Tensor(both.shape[:-1] + (1,) * self.keepdim, "float32")
-        return Result(output, saved=both.elements, reads=x1.rank - 1)
+        return Result(output, saved=both.elements, reads=x1.rank - 1, warnings=_pairing_warnings(x1, x2))

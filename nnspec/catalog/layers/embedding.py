@@ -53,7 +53,11 @@ class Embedding(Lookup):
 
 @LAYERS.add
 class EmbeddingBag(Lookup):
-    """Reduces the learned vectors of each sample's ids to one."""
+    """Reduces the learned vectors of each sample's ids to one.
+
+    mode: How a sample's vectors are combined.
+    padding_idx: An id that is left out of its bag.
+    """
 
     shown = (*Lookup.shown, "mode")
 

@@ -10,7 +10,10 @@ from nnspec.graph.dims import same_shape, show_shape
 
 @LAYERS.add
 class PaddingMask(Layer):
-    """True at each step that is padding: an id, or all of a step's features, equal to `padding_idx`."""
+    """True at each step that is padding: an id, or all of a step's features, equal to `padding_idx`.
+
+    padding_idx: The id or value that marks padding.
+    """
 
     family = Family.MATH
     shown = ("padding_idx",)

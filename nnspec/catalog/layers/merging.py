@@ -49,7 +49,10 @@ class Arithmetic(Layer):
 
 @LAYERS.add
 class Add(Arithmetic):
-    """The sum of its inputs and of the number `other`. `alpha` scales all but the first."""
+    """The sum of its inputs and of the number `other`. `alpha` scales all but the first.
+
+    alpha: The factor for every operand but the first.
+    """
 
     traits = traits_with(frozenset({Trait.ELEMENTWISE}), {Trait.SUM: lambda layer: layer.alpha == 1})
     verb = "add"

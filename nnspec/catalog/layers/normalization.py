@@ -236,6 +236,14 @@ class RMSNorm(TrailingNorm):
 
 
 class ResponseNorm(Norm):
+    """A norm over neighbouring channels.
+
+    size: The number of neighbouring channels.
+    alpha: The factor for their mean square.
+    beta: The exponent of the divisor.
+    k: The constant in the divisor.
+    """
+
     shown = ("size",)
 
     size: Positive

@@ -47,6 +47,11 @@ def padded(tensor: Tensor, amounts: Sequence[Dim], mode: str) -> Tensor:
 
 
 class Padding(TorchLayer):
+    """Pads the last axes.
+
+    padding: One amount, or before and after for each axis, from the last. A negative one crops.
+    """
+
     family = Family.RESIZE
     shown: ClassVar[tuple[str, ...]] = ("padding",)
     spatial: ClassVar[int]
@@ -65,6 +70,11 @@ class Padding(TorchLayer):
 
 
 class ConstantPadding(Padding):
+    """Pads with one number.
+
+    value: The value to pad with.
+    """
+
     shown = ("padding", "value")
 
     value: float

@@ -80,6 +80,11 @@ class IndexingPool(FunctionalTwin, Pool):
 
 
 class WindowPool(Pool):
+    """A pool that slides a window.
+
+    stride: The step between windows. By default, `kernel_size`.
+    """
+
     shown = ("kernel_size", "stride", "padding")
 
     kernel_size: Positives

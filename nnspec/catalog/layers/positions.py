@@ -51,7 +51,10 @@ class PositionalEncoding(Layer):
 
 @LAYERS.add
 class Rotary(Layer):
-    """Turns pairs of features by angles that grow along `dim`. Pairs are the two halves, or `interleaved`."""
+    """Turns pairs of features by angles that grow along `dim`. Pairs are the two halves, or `interleaved`.
+
+    dim: The axis of the steps.
+    """
 
     family = Family.EMBEDDING
     shown = ("base",)

@@ -95,11 +95,8 @@ class Recurrent(SequenceLayer):
         x, padding = site.inputs["input"], site.inputs.get("key_padding_mask")
         given = any(f"{name}x" in site.inputs for name in names)
         initial = [_pair([self.initial_state(site, name) for name in names])] if given else []
-        run = (
-            call(site, "run_padded", site.module, x, padding, *initial)
-            if padding
-            else call(site, site.module, x, *initial)
-        )
+        callee = ["run_padded", site.module, x, padding] if padding else [site.module, x]
+        run = call(site, *callee, *initial)
         lines = [f"{site.result(PLAIN)}, {final} = {run}"]
         if "last" in wanted:
             h = names["h"]
@@ -225,14 +222,11 @@ class LSTMCell(Cell):
 
     def code(self, site: Site) -> list[str]:
         given = [site.inputs[port] for port in ("hx", "cx") if port in site.inputs]
-        state = (
-            [_pair([site.inputs.get(port, f"torch.zeros_like({given[0]})") for port in ("hx", "cx")])]
-            if given
-            else []
-        )
-        return [
-            f"{site.result()}, {site.result('c')} = {call(site, site.module, site.inputs['input'], *state)}"
-        ]
+        arguments = [site.inputs["input"]]
+        if given:
+            zeros = f"torch.zeros_like({given[0]})"
+            arguments.append(_pair([site.inputs.get(port, zeros) for port in ("hx", "cx")]))
+        return [f"{site.result()}, {site.result('c')} = {call(site, site.module, *arguments)}"]
 
 
 def _pair(names: list[str]) -> str:

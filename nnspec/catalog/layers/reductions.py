@@ -14,7 +14,10 @@ from nnspec.graph.dims import same_shape
 
 
 class Reduction(Layer):
-    """Leaves out the steps that `key_padding_mask` marks. A sample that is all padding gives zero."""
+    """Leaves out the steps that `key_padding_mask` marks. A sample that is all padding gives zero.
+
+    dim: The axis or axes to reduce.
+    """
 
     family = Family.POOLING
     shown = ("dim",)
@@ -120,7 +123,10 @@ class Min(Extreme):
 
 @LAYERS.add
 class Normalize(Layer):
-    """Divides each vector along an axis by its p-norm, as `F.normalize` does."""
+    """Divides each vector along an axis by its p-norm, as `F.normalize` does.
+
+    p: The p of the p-norm.
+    """
 
     family = Family.NORM
     traits = frozenset({Trait.KEEPS_INPUT})

@@ -37,7 +37,10 @@ class View(Rearrangement):
 
 @LAYERS.add
 class Reshape(View):
-    """Gives each sample another shape. With `fold`, the batch axis takes up the difference in size."""
+    """Gives each sample another shape. With `fold`, the batch axis takes up the difference in size.
+
+    shape: The new sizes of one sample. One of them may be -1.
+    """
 
     shown = ("shape",)
 
@@ -87,7 +90,10 @@ class Reshape(View):
 
 @LAYERS.add
 class Permute(View):
-    """Puts the axes in another order. The batch stays first: [0, 2, 3, 1]."""
+    """Puts the axes in another order. The batch stays first: [0, 2, 3, 1].
+
+    dims: For each axis of the result, the axis of the input that it is.
+    """
 
     traits = View.traits | {Trait.PERMUTES}
     shown = ("dims",)
@@ -172,7 +178,10 @@ class Unsqueeze(View):
 
 @LAYERS.add
 class Expand(View):
-    """Stretches a sample's axes of size 1 to `size`, without copying. -1 keeps an axis as it is."""
+    """Stretches a sample's axes of size 1 to `size`, without copying. -1 keeps an axis as it is.
+
+    size: The new sizes of one sample.
+    """
 
     shown = ("size",)
 
@@ -195,7 +204,10 @@ class Expand(View):
 
 @LAYERS.add
 class Tile(Rearrangement):
-    """Repeats a sample whole along its last axes, as often as `dims` says for each."""
+    """Repeats a sample whole along its last axes, as often as `dims` says for each.
+
+    dims: The number of copies along each of the last axes.
+    """
 
     shown = ("dims",)
 
@@ -266,7 +278,12 @@ class Flip(Rearrangement):
 
 @LAYERS.add
 class Pad(Layer):
-    """Pads axes as `F.pad` does: before and after the last axis, then the one before it. Negative crops."""
+    """Pads axes as `F.pad` does: before and after the last axis, then the one before it. Negative crops.
+
+    pad: Before and after for each axis, from the last. A negative amount crops.
+    mode: What the padding holds.
+    value: The value of constant padding. By default, 0.
+    """
 
     family = Family.RESIZE
     shown = ("pad", "mode")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from typing import Any, ClassVar, Literal
 
 from nnspec.catalog.arguments import Positive, PositiveFloat, RunTime
@@ -19,7 +18,7 @@ from nnspec.catalog.layers.base import (
 )
 from nnspec.catalog.layers.window import too_small
 from nnspec.diagnostics import Fault, Fix
-from nnspec.graph import Dim, Family, Result, Shape, Site, Tensor, Trait
+from nnspec.graph import Dim, Family, Result, Shape, Site, Tensor, Trait, dims
 from nnspec.graph.dims import same, show_size, usual
 
 _LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
@@ -27,19 +26,17 @@ _AXES_OF_MODE = {mode: spatial for spatial, mode in _LINEAR_MODES.items()} | {"b
 
 
 def scaled(size: Dim, factor: float) -> Dim:
-    """PyTorch rounds the floating-point product down, so 100 * 0.29 is 28."""
     if usual(size) * factor >= 2**63:
         raise Fault("limit", f"scales a size of {show_size(size)} by {factor:g}", "sizes stay under 2^63")
-    rounded = int(usual(size) * factor)
-    ratio = Fraction(factor).limit_denominator(10_000)
-    formula = size * ratio.numerator // ratio.denominator
-    if usual(formula) == rounded:
-        return formula
-    same(size, usual(size))  # No formula follows the rounding, so the model holds at this size alone.
-    return rounded
+    return dims.scaled(size, factor)
 
 
 class Resampling(FunctionalTwin):
+    """Interpolates to a size or by a factor.
+
+    size: The spatial size of the result. It may follow from a named axis.
+    """
+
     family = Family.RESIZE
     shown: ClassVar[tuple[str, ...]] = ("size", "scale_factor")
     function = "F.interpolate"
@@ -70,7 +67,10 @@ class Resampling(FunctionalTwin):
 
 @LAYERS.add
 class Upsample(Resampling):
-    """Resamples a sequence, image or volume to a size or by a factor."""
+    """Resamples a sequence, image or volume to a size or by a factor.
+
+    mode: How values between the input's are found.
+    """
 
     shown = (*Resampling.shown, "mode")
 
@@ -158,7 +158,10 @@ class PixelUnshuffle(Shuffle):
 
 @LAYERS.add
 class ChannelShuffle(Shuffle):
-    """Interleaves groups of channels."""
+    """Interleaves groups of channels.
+
+    groups: The number of groups to interleave.
+    """
 
     family = Family.SHAPE
     shown = ("groups",)

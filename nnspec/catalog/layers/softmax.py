@@ -24,6 +24,11 @@ _ONE_CLASS = "use Sigmoid for a single output, or check dim"
 
 
 class AlongAxis(TorchLayer):
+    """A softmax of some kind.
+
+    dim: The axis whose values sum to one. Required past rank 2.
+    """
+
     family = Family.ACTIVATION
     traits = traits_with(_PROBABILITIES, _ON_BATCH_AXIS)
     shown = ("dim",)

@@ -11,7 +11,10 @@ from nnspec.graph import Construct, Family, Layer, Result, Tensor, Trait
 
 @LAYERS.add
 class StochasticDepth(Layer):
-    """In training, zeroes a branch with probability `p` and scales the rest: by sample, or by "batch"."""
+    """In training, zeroes a branch with probability `p` and scales the rest: by sample, or by "batch".
+
+    mode: Drop the branch for each sample (`row`), or for the whole batch.
+    """
 
     family = Family.DROPOUT
     traits = traits_with(frozenset(), {Trait.RANDOM: lambda layer: layer.p > 0})

@@ -16,6 +16,13 @@ _WIRING = 'give it those of the matching max pool: from = ["prev", "pool.indices
 
 
 class MaxUnpool(TorchLayer):
+    """An unpool of any rank.
+
+    stride: The stride of its pool. By default, `kernel_size`.
+    padding: The padding of its pool.
+    output_size: The size or shape to make. Inferred wherever PyTorch's own would misplace values.
+    """
+
     family = Family.POOLING
     shown = ("kernel_size", "stride", "padding")
     withheld = ("output_size",)

@@ -31,7 +31,10 @@ def _reaches_further(node: ast.AST) -> bool:
 
 @LAYERS.add
 class Expr(Layer):
-    """A formula over earlier layers, inputs and params: "mu + randn_like(mu) * exp(0.5 * logvar)"."""
+    """A formula over earlier layers, inputs and params: "mu + randn_like(mu) * exp(0.5 * logvar)".
+
+    value: The formula.
+    """
 
     family = Family.MATH
     shown = ("value",)

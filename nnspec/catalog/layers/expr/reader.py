@@ -47,8 +47,10 @@ class Reader:
             case ast.UnaryOp(sign, operand):
                 return unary(scope, type(sign), self.read(operand))
             case ast.BoolOp(joiner, values):
-                truths = [truth(self.read(value)) for value in values]
-                return scope.constant(all(truths) if isinstance(joiner, ast.And) else any(truths))
+                # As in Python, it gives the operand that decides: `scale or 1`.
+                leading = map(self.read, values[:-1])
+                deciding = (term for term in leading if truth(term) == isinstance(joiner, ast.Or))
+                return next(deciding, None) or self.read(values[-1])
             case ast.IfExp(test, body, otherwise):
                 return self.read(body if truth(self.read(test)) else otherwise)
             case ast.List(items) | ast.Tuple(items):

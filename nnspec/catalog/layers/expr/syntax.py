@@ -35,16 +35,13 @@ def bad_formula(reason: str, help: str | None = None) -> Fault:
 def parse(text: str) -> ast.expr:
     """A tree in which a layer's whole path is one Name, and each call is of a Name: `x.f(y)` is `f(x, y)`."""
     if len(text) > limits.EXPRESSION:
-        raise Fault(
-            "limit",
-            f"has a formula of {len(text):,} characters",
-            f"the limit is {limits.EXPRESSION:,}",
-            "value",
-        )
+        message = f"has a formula of {len(text):,} characters"
+        raise Fault("limit", message, f"the limit is {limits.EXPRESSION:,}", "value")
     too_deep = Fault(
         "limit", f"has a formula more than {DEEPEST} operations deep", "split it in two", "value"
     )
-    source = _PATH.sub(lambda path: re.sub(r"\.(?=\d)", f".{_NUMBERED}", path[0]), " ".join(text.split()))
+    one_line = " ".join(re.sub("#.*", "", text).split())
+    source = _PATH.sub(lambda path: re.sub(r"\.(?=\d)", f".{_NUMBERED}", path[0]), one_line)
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source, mode="eval").body
@@ -94,16 +91,11 @@ class _Plain(ast.NodeTransformer):
         owner = self.visit(node.value)
         if node.attr in _PROPERTIES:
             return ast.Call(ast.Name(node.attr), [owner], [])
-        if (
-            isinstance(owner, ast.Call)
-            and (name := function_name(owner)) in ("max", "min")
-            and node.attr in ("values", "indices")
-        ):
-            return (
-                owner
-                if node.attr == "values"
-                else ast.Call(ast.Name(f"arg{name}"), owner.args, owner.keywords)
-            )
+        if isinstance(owner, ast.Call) and (name := function_name(owner)) in ("max", "min"):
+            if node.attr == "values":
+                return owner
+            if node.attr == "indices":
+                return ast.Call(ast.Name(f"arg{name}"), owner.args, owner.keywords)
         step = node.attr.removeprefix(_NUMBERED)
         if not isinstance(owner, ast.Name) or step.startswith("__"):
             raise bad_formula(f"reads .{step} in its formula", "a tensor has only .shape and .mT")
