@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from nnspec.spec import Spec
@@ -14,8 +15,11 @@ def from_module(module: nn.Module, input: Any, name: str | None = None) -> Spec:
     """A spec with the module's `state_dict` keys and results, or a SpecError. The module stays as it is.
 
     `input` is the shape of one sample, or `{"shape": [128], "dtype": "int64"}`. For several inputs it is
-    a list of those, or a dict by name, in `forward`'s order.
+    a list of those, or a dict by name, in `forward`'s order. What the spec leaves out is told in warnings.
     """
     from nnspec.convert.importing import import_module
 
-    return import_module(module, input, name).spec
+    imported = import_module(module, input, name)
+    for note in imported.notes:
+        warnings.warn(note, stacklevel=2)
+    return imported.spec

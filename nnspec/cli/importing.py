@@ -13,6 +13,7 @@ import typer
 
 from nnspec.cli.options import JsonOption, PluginOption, load_plugins, print_json
 from nnspec.diagnostics import NnspecError, printable
+from nnspec.drafts import drafting
 from nnspec.spec.overrides import parse_assignment
 
 _TARGET_HELP = "A class, a function or a module object: torchvision.models:resnet18, net.py:Net."
@@ -24,7 +25,9 @@ def import_(
     input: Annotated[list[str], typer.Option("--input", metavar="SHAPE", help=_INPUT_HELP)],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="SPEC", help="A .toml or .json file; else it prints."),
+        typer.Option(
+            "--out", "--output", "-o", metavar="SPEC", help="A .toml or .json file; else it prints."
+        ),
     ] = None,
     arg: Annotated[
         list[str] | None,
@@ -58,15 +61,17 @@ def import_(
     text = spec.to_json() if output and output.suffix == ".json" else spec.to_toml()
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-        with output.open("w" if force else "x", encoding="utf-8") as file:
-            file.write(text)
+        with drafting(output.resolve()) as draft:
+            draft.write_text(text, encoding="utf-8")
     for note in notes:
         typer.echo(f"note: {printable(note)}", err=True)
     figures = {"parameters": graph.parameter_count, "difference": difference, "notes": notes}
     if as_json:
         print_json({"ok": True, "file": output and str(output), **figures, "spec": spec.to_dict()})
     elif output:
-        agreement = f"its results match the original's (largest difference: {difference:.1g})"
+        agreement = (
+            f"with the same weights, its results match the original's (largest difference: {difference:.1g})"
+        )
         typer.echo(
             f"{output}: {len(text.splitlines())} lines, {graph.parameter_count:,} parameters; {agreement}"
         )
@@ -86,7 +91,7 @@ def _argument(text: str) -> tuple[str, Any]:
     key, _, value = text.partition("=")
     try:
         return key, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         pass
     try:
         return parse_assignment(text)

@@ -403,6 +403,9 @@ ORIGINALS = {
         lambda: Custom(lambda self, x: self.net(x), net=arm(), spare=nn.Sequential(nn.BatchNorm1d(3), arm())),
         [4],
     ),
+    "lone linear": (lambda: nn.Linear(4, 2), [3, 4]),
+    "averaging norm": (lambda: nn.Sequential(nn.BatchNorm1d(4, momentum=None)), [4]),
+    "collected": (lambda: Custom(lambda self, x: torch.cat([torch.tensor([]), x, -x], -2)), [3, 4]),
     "buffers": (normalizing, [3, 4, 4]),
     "parametrized": (
         lambda: nn.Sequential(

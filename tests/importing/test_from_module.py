@@ -3,6 +3,7 @@
 import copy
 import random
 import tomllib
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -109,6 +110,7 @@ def random_module(dice, depth):
     return Custom(kind, parts=nn.ModuleList(parts)) if kind else nn.Sequential(*parts)
 
 
+@pytest.mark.filterwarnings("ignore:.*never read")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_nestings(seed):
     module = nn.Sequential(random_module(random.Random(seed), 3))
@@ -158,6 +160,80 @@ def test_ties_freezes_and_inits_carry_over():
     ]
     gamma = nnspec.build(nnspec.from_module(Vit(), [3, 8, 8])).get_parameter("blocks.1.gamma")
     assert torch.equal(gamma, torch.full((8,), 1e-4))
+
+
+def set_by_its_constructor():
+    def stage(width):
+        layers = {
+            "conv": nn.Conv1d(16, width, 3),
+            "norm": nn.BatchNorm1d(width),
+            "last": nn.Conv1d(width, 16, 1),
+        }
+        nn.init.kaiming_normal_(layers["conv"].weight, mode="fan_out")
+        nn.init.normal_(layers["last"].weight, std=0.02)
+        nn.init.constant_(layers["norm"].weight, 0.1)
+        return nn.Sequential(OrderedDict(layers))
+
+    module = nn.Sequential(stage(64), stage(128), nn.Linear(64, 64), nn.Linear(64, 32))
+    for layer in module[2:]:
+        nn.init.uniform_(layer.weight, -0.3, 0.3)
+        nn.init.zeros_(layer.bias)
+    return module
+
+
+def test_the_constructors_init_becomes_rules():
+    torch.manual_seed(0)
+    module = set_by_its_constructor()
+    spec = nnspec.from_module(module, [16, 68])
+    assert spec.to_dict()["init"] == [
+        {"match": "BatchNorm1d", "weight": {"type": "constant", "val": 0.1}},
+        {"match": "Linear", "weight": {"type": "uniform", "a": -0.3, "b": 0.3}, "bias": "zeros"},
+        {"match": "*.conv.weight", "weight": {"type": "kaiming_normal", "mode": "fan_out"}},
+        {"match": "*.last.weight", "weight": {"type": "normal", "std": 0.02}},
+    ]
+    for key, ours in nnspec.build(spec, seed=1).named_parameters():
+        theirs = module.get_parameter(key)
+        assert ours.norm().item() == pytest.approx(theirs.norm().item(), rel=4 / ours.numel() ** 0.5)
+
+
+def test_default_weights_need_no_rule_and_trained_ones_are_told_of():
+    torch.manual_seed(0)
+    module = LeNet()
+    assert "init" not in nnspec.from_module(module, [1, 32, 32]).to_dict()
+    optimizer = torch.optim.Adam(module.parameters(), 0.01)
+    for _ in range(20):
+        optimizer.zero_grad()
+        F.cross_entropy(module(torch.rand(4, 1, 32, 32)), torch.arange(4)).backward()
+        optimizer.step()
+    with pytest.warns(UserWarning, match="train.weights"):
+        assert "init" not in nnspec.from_module(module, [1, 32, 32]).to_dict()
+
+
+def test_a_weight_that_the_spec_cannot_freeze_is_told_of():
+    module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).requires_grad_(False)
+    with pytest.warns(UserWarning, match=r"^1.weight, 1.bias: frozen in the module"):
+        nnspec.from_module(module, [4])
+
+
+class WithExtraState(nn.Linear):
+    def get_extra_state(self):
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: nn.Conv1d(3, 2, 1), "nn.Sequential"),
+        (lambda: nn.Sequential(WithExtraState(4, 2)), "a dict as 0._extra_state"),
+        (
+            lambda: nn.Sequential(nn.TransformerEncoderLayer(4, 2, 8, 0, nn.GELU("tanh"), batch_first=True)),
+            "approximate",
+        ),
+    ],
+)
+def test_a_module_that_no_spec_can_hold_is_refused(make, words):
+    with pytest.raises(nnspec.SpecError, match=words):
+        nnspec.from_module(make(), [3, 4])
 
 
 def test_no_grad_stops_the_gradient():

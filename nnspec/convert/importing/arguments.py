@@ -60,7 +60,8 @@ def module_arguments(entry: type[Layer], module: nn.Module) -> dict[str, Any]:
         if isinstance(default, bool):
             value = value is not None and (isinstance(value, torch.Tensor | nn.Module) or bool(value))
         elif isinstance(default, str) and callable(value):
-            value = getattr(value, "__name__", type(value).__name__).lower()
+            is_exact = getattr(value, "approximate", "none") == "none"
+            value = getattr(value, "__name__", type(value).__name__).lower() if is_exact else repr(value)
         arguments[name] = value
     return arguments
 

@@ -18,8 +18,7 @@ from nnspec.builder.plugin_signature import describe_failure
 from nnspec.convert.importing.arguments import by_name, twin_of
 from nnspec.convert.importing.inputs import Input
 from nnspec.convert.importing.state import copied
-from nnspec.convert.importing.steps import Step, refusal
-from nnspec.convert.importing.tracing import tensors_in
+from nnspec.convert.importing.steps import Step, refusal, tensors_in
 from nnspec.diagnostics import SpecError
 from nnspec.graph import Family, Graph, Trait
 from nnspec.graph.dims import usual

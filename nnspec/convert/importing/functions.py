@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from nnspec.convert.importing.arguments import by_name, module_arguments, twin_o
 from nnspec.convert.importing.formulas import Formulas, operator_form
 from nnspec.convert.importing.layers import apply_layer
 from nnspec.convert.importing.program import Program, sizes_of
-from nnspec.convert.importing.steps import Step, Unsupported, numbered
+from nnspec.convert.importing.steps import Step, Unsupported, numbered, run_on_meta
 from nnspec.graph import Family, Layer, Trait
 from nnspec.validator.wiring import ports_of
 
@@ -28,18 +29,8 @@ _SYNONYMS |= {
     "special_expit": "sigmoid",
     "absolute": "abs",
 }
-_CONVERSIONS = {
-    "contiguous",
-    "clone",
-    "to",
-    "type",
-    "type_as",
-    "float",
-    "long",
-    "int",
-    "bool",
-    "requires_grad",
-}
+_CONVERSIONS = {"contiguous", "clone", "requires_grad", "to", "type", "type_as"}
+_CONVERSIONS |= {"float", "long", "int", "bool"}
 _COUNTER = "num_batches_tracked"
 _NOISE = {"randn": "randn_like", "normal_": "randn_like", "rand": "rand_like", "uniform_": "rand_like"}
 _NOISE |= {name: name for name in ("randn_like", "rand_like")}
@@ -91,6 +82,10 @@ class Functions:
         if name in ("size", "shape") or (entry is None and name not in FUNCTIONS):
             return self._unknown(run)
         given = by_name(func, name, args, kwargs)
+        if name == "cat":
+            # Code that collects tensors, as a cache of keys does, may start from an empty one.
+            given["tensors"] = [each for each in given["tensors"] if each.numel()]
+            run = partial(run_on_meta, torch.cat, (), given)
         if entry and (name not in REDUCTIONS.keys() | {"max", "min"} or self._is_of_a_sample(given)):
             return self._twin(entry, name, given, run)
         return self._formulas.call(name, given, run)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from nnspec.builder.model import seeded
 from nnspec.builder.plugin_signature import describe_failure
 from nnspec.convert.importing.blocks import find_blocks
 from nnspec.convert.importing.checking import check
+from nnspec.convert.importing.inits import init_rules
 from nnspec.convert.importing.inputs import Input, read_inputs
 from nnspec.convert.importing.items import Item, items_of
 from nnspec.convert.importing.modes import evaluation_outputs
@@ -25,6 +26,12 @@ from nnspec.spec import Spec, load
 from nnspec.validator import validate
 from nnspec.validator.templates import SEQUENTIAL
 
+_MOST_NAMES = 4
+_OWN_WEIGHTS = (
+    "the module's weights were trained, or follow no usual init, and the spec starts from PyTorch's "
+    "default: save the state_dict, and name that file as train.weights"
+)
+
 
 class Imported(NamedTuple):
     spec: Spec
@@ -35,11 +42,7 @@ class Imported(NamedTuple):
 
 
 def import_module(module: nn.Module, input: Any, name: str | None = None) -> Imported:
-    if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
-        raise refusal(f"only an nn.Module in Python can be imported, not a {type(module).__name__}")
-    if hooked := [key for key in module.state_dict() if key.endswith(("weight_g", "weight_orig"))]:
-        help = "torch.nn.utils.parametrizations has a weight_norm and a spectral_norm that can be imported"
-        raise refusal(f"{hooked[0]} belongs to a hook that computes the weight", help=help)
+    _require_plain(module)
     inputs = read_inputs(module, input)
     with torch.inference_mode(False):
         module = _initialized(module, inputs)
@@ -48,15 +51,43 @@ def import_module(module: nn.Module, input: Any, name: str | None = None) -> Imp
         live = needed(training.steps, training.outputs)
         probed = [step for step in live if step.path]
         tree, outputs = _tree(tidy(training), inputs, name or type(module).__name__)
-        spec, graph = _checked(tree, outputs)
+        _, graph = _checked(tree, outputs)
         difference = check(module, graph, inputs, probed, evaluated)
-    notes = (
-        [f"{', '.join(training.unused[:6])}: in the state_dict, but never read"] if training.unused else []
-    )
-    if heads := [output for place, output in enumerate(outputs) if place not in evaluated]:
-        spec, graph = _checked(tree, [outputs[place] for place in evaluated])
-        notes.append(f"{', '.join(heads)}: a result in training alone, which a [[loss]] can read with `from`")
-    return Imported(spec, graph, difference, notes)
+        rules = init_rules(module, graph)
+    spec, graph = _checked(tree | {"init": rules} if rules else tree, [outputs[place] for place in evaluated])
+    heads = [output for place, output in enumerate(outputs) if place not in evaluated]
+    remarks = {
+        "in the state_dict, but never read": training.unused,
+        "a result in training alone, which a [[loss]] can read with `from`": heads,
+        "frozen in the module but not in the spec, whose `freeze` holds a whole layer and its statistics": (
+            _thawed(module, graph)
+        ),
+    }
+    notes = [f"{_some(names)}: {remark}" for remark, names in remarks.items() if names]
+    return Imported(spec, graph, difference, notes + [_OWN_WEIGHTS] * (rules is None))
+
+
+def _require_plain(module: Any) -> None:
+    if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise refusal(f"only an nn.Module in Python can be imported, not a {type(module).__name__}")
+    if any(hasattr(each, "_orig_mod") for each in module.modules()):
+        raise refusal("the module has been through torch.compile", help="import it as it was before that")
+    for key, value in module.state_dict().items():
+        if not isinstance(value, torch.Tensor):
+            raise refusal(f"the state_dict has a {type(value).__name__} as {key}; a spec's has only tensors")
+        if key.endswith(("weight_g", "weight_orig")):
+            help = "the weight_norm and spectral_norm of torch.nn.utils.parametrizations can be imported"
+            raise refusal(f"{key} belongs to a hook that computes the weight", help=help)
+
+
+def _thawed(module: nn.Module, graph: Graph) -> list[str]:
+    trained = {key for each in graph.parameters.values() if not each.frozen for key in each.stored}
+    return [key for key, weight in module.named_parameters() if key in trained and not weight.requires_grad]
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _initialized(module: nn.Module, inputs: Mapping[str, Input]) -> nn.Module:

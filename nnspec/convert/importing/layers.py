@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from nnspec.convert.importing.arguments import module_arguments
 from nnspec.convert.importing.program import ACROSS_SAMPLES, Program
-from nnspec.convert.importing.steps import Names, Step, Unsupported, Value, numbered
+from nnspec.convert.importing.steps import Names, Step, Unsupported, Value, numbered, tensors_in
 from nnspec.graph import Family, Layer, Trait
 from nnspec.validator.wiring import ports_of
 
@@ -53,7 +53,7 @@ def apply_layer(program: Program, step: Step, given: Mapping[str, Any], run: Cal
     else:
         step.inputs = _short_wiring(_inputs(program, step, tensors))
     result = run()
-    outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+    outputs = tensors_in(result)
     # An axis is counted in the result where the layer adds one, as a stack does.
     shape = outputs[0].shape if ports.any_number else first.shape
     for name in _AXES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from traceback import walk_stack
@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 from nnspec.diagnostics import Diagnostic, Location, SpecError
 from nnspec.graph import PLAIN, Layer, Tensor
@@ -92,3 +93,14 @@ def needed(steps: Iterable[Step], values: Iterable[Value]) -> list[Step]:
             wanted.update(value.step for value in step.inputs.values())
             kept.append(step)
     return kept[::-1]
+
+
+def tensors_in(result: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def run_on_meta(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def moved(leaf: Any) -> Any:
+        return leaf.to("meta") if isinstance(leaf, torch.Tensor) and leaf.dim() else leaf
+
+    return function(*tree_map(moved, tuple(args)), **tree_map(moved, dict(kwargs)))

@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from nnspec.builder.plugin_signature import describe_failure
 from nnspec.convert.importing.arguments import entry_of
@@ -25,14 +24,25 @@ from nnspec.convert.importing.inputs import Input
 from nnspec.convert.importing.layers import apply_module
 from nnspec.convert.importing.program import Program
 from nnspec.convert.importing.state import State
-from nnspec.convert.importing.steps import Names, Step, Unsupported, Value, refusal, users_line
+from nnspec.convert.importing.steps import (
+    Names,
+    Step,
+    Unsupported,
+    Value,
+    refusal,
+    run_on_meta,
+    tensors_in,
+    users_line,
+)
 from nnspec.diagnostics import SpecError
-from nnspec.graph import BATCH, Tensor
+from nnspec.graph import BATCH, Tensor, Trait
 
 _READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "__array__"}
 _READS_VALUES |= {"nonzero", "masked_select", "unique", "equal", "allclose", "_pack_padded_sequence"}
 _MAKES_CONSTANT = {"new_zeros", "new_ones", "new_full", "new_empty", "new_tensor"}
 _MAKES_CONSTANT |= {"zeros_like", "ones_like", "full_like", "empty_like"}
+_IDLE_QUESTIONS = {"__bool__": False, "_nested_tensor_from_mask_left_aligned": False, "__float__": 1.0}
+"""What layers ask of values to no effect on shapes: a Transformer of its masks, a norm of its counter."""
 _PLUGIN_HELP = "a module that a spec cannot spell out can be registered as a layer, and given with --plugin"
 
 
@@ -87,10 +97,6 @@ def trace(module: nn.Module, inputs: Mapping[str, Input], training: bool) -> Tra
                 unused.append(".".join(step.path or ()))
     classes = {path: type(state.modules[path]).__name__ for path in state.holders if path in state.modules}
     return Trace(values, program.steps, outputs, tracer.passes, classes, unused)
-
-
-def tensors_in(result: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
 
 
 def _other_generators() -> str:
@@ -163,14 +169,16 @@ class _Tracer(TorchFunctionMode):
         if self._busy:
             return forward(*args, **kwargs)
         program, path = self._program, self._path(module)
-        if entry := entry_of(module):
+        entry = entry_of(module)
+        # A spec has its weights in layers, but for bare parameters, which can spell out an affine map.
+        if entry and not path and program.state.real:
+            if Trait.AFFINE not in entry.traits:
+                help = "wrap it in nn.Sequential, which puts 0. before its keys"
+                raise refusal(f"a lone {type(module).__name__} has keys that no spec can have", help=help)
+        elif entry:
             with self.translating(f"{type(module).__name__} {'.'.join(path[-1:])}".strip()):
-                if not path and program.state.real:
-                    raise Unsupported(
-                        "has weights of its own, and a spec has them in layers: use nn.Sequential"
-                    )
                 given = inspect.signature(forward).bind(*args, **kwargs).arguments
-                run = partial(_on_meta, forward, args, kwargs)
+                run = partial(run_on_meta, forward, args, kwargs)
                 return apply_module(program, entry, module, path, given, run)
         outer, start = program.scope, len(program.steps)
         program.scope = path
@@ -184,9 +192,9 @@ class _Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs = dict(kwargs or {})
         if self._busy:
-            # A Transformer looks at its masks, but only to choose a kernel.
-            chooses = func.__name__ in ("__bool__", "_nested_tensor_from_mask_left_aligned")
-            return False if chooses and args[-1].is_meta else func(*args, **kwargs)
+            if func.__name__ in _IDLE_QUESTIONS and args[-1].is_meta:
+                return _IDLE_QUESTIONS[func.__name__]
+            return func(*args, **kwargs)
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         with self.translating(name):
             tensors = tensors_in((args, kwargs))
@@ -197,7 +205,7 @@ class _Tracer(TorchFunctionMode):
             if name in _MAKES_CONSTANT:
                 return func(*args, **kwargs | {"device": "cpu"})
             if name in ("to", "type_as") and not args[0].is_meta:
-                return args[0].to(_on_meta(func, args, kwargs).dtype)
+                return args[0].to(run_on_meta(func, args, kwargs).dtype)
             if name in ("to", "cpu", "cuda") and args[0].is_meta:
                 dtype = func(*args, **kwargs).dtype if _names_dtype(args[1:], kwargs) else args[0].dtype
                 func, name, args, kwargs = torch.Tensor.to, "to", (args[0], dtype), {}
@@ -205,7 +213,7 @@ class _Tracer(TorchFunctionMode):
                 return self._untraced(func, name, args, kwargs)
             if name in _READS_VALUES:
                 raise Unsupported("reads a tensor's values, so what runs depends on the data")
-            return self._functions.apply(func, name, args, kwargs, partial(_on_meta, func, args, kwargs))
+            return self._functions.apply(func, name, args, kwargs, partial(run_on_meta, func, args, kwargs))
 
     def _untraced(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         before = torch.get_rng_state()
@@ -217,10 +225,3 @@ class _Tracer(TorchFunctionMode):
 
 def _names_dtype(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     return any(isinstance(each, torch.dtype | torch.Tensor) for each in (*args, *kwargs.values()))
-
-
-def _on_meta(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    def moved(leaf: Any) -> Any:
-        return leaf.to("meta") if isinstance(leaf, torch.Tensor) and leaf.dim() else leaf
-
-    return function(*tree_map(moved, tuple(args)), **tree_map(moved, dict(kwargs)))
