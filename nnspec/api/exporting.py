@@ -34,7 +34,7 @@ def export(
     """
     path = Path(file).expanduser()
     if isinstance(spec, Run) and (last or set):
-        spec = spec.path
+        last, spec = last or spec._last, spec.path
     if isinstance(spec, str | os.PathLike) and RunFolder(spec).exists:
         spec = Run(spec, last, device="cpu")
         spec.spec = spec.spec.with_values(set or {})

@@ -61,6 +61,25 @@ def test_the_binary_formats_of_a_run_carry_its_preprocessing_and_classes(run):
             assert np.array(field[key]) == pytest.approx(np.reshape(learned[key], (3, 1, 1)))
 
 
+def test_training_from_exported_weights_holds_out_what_the_run_did(run):
+    nnspec.export(run, "net.safetensors")
+    later = [
+        nnspec.train(CLASSIFIER, images(), seed=5, weights=weights, progress=False)
+        for weights in (run.path, "net.safetensors")
+    ]
+    assert later[1].result["val"] == pytest.approx(later[0].result["val"])
+
+
+def test_integer_pixels_are_scaled_as_in_training():
+    pixels, labels = images()
+    run = nnspec.train(CLASSIFIER, (deep := pixels.astype(np.int32) * 200, labels), progress=False)
+    nnspec.export(run, "net.py")
+    exported = runpy.run_path("net.py")
+    scores = exported["load"]()(exported["preprocess"](torch.from_numpy(deep).permute(0, 3, 1, 2)))
+    expected = [row["probability"] for row in run.predict(deep, progress=False)]
+    assert scores.softmax(1).amax(1).tolist() == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_spec_written_elsewhere_still_finds_its_files():
     nnspec.export(CLASSIFIER, "project/first.safetensors", seed=5)
     tree = CLASSIFIER | {"train": {"weights": "first.safetensors"}, "data": {"source": "images"}}
@@ -76,9 +95,10 @@ def test_no_source_is_overwritten(run):
     Path("link.toml").symlink_to("net.toml")
     cases = [("net.toml", name) for name in ("net.toml", "base.toml", "link.toml")]
     cases += [(run.path, run.path / name) for name in ("spec.toml", "run.json", "last.safetensors")]
+    cases += [(CLASSIFIER, run.path / "best.safetensors")]
     for spec, file in cases:
         before = Path(file).read_bytes()
-        with pytest.raises(nnspec.NnspecError, match="made from"):
+        with pytest.raises(nnspec.NnspecError, match="one of the files"):
             nnspec.export(spec, file)
         assert Path(file).read_bytes() == before
 

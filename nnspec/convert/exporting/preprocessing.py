@@ -31,7 +31,8 @@ def describe(graph: Graph, learned: Mapping[str, Any]) -> dict[str, Any]:
             declared = graph.recipe.data.fields.get(name) if graph.recipe.data else None
             field["fit"] = getattr(declared, "fit", "stretch")
         described["inputs" if name in graph.inputs else "targets"][name] = field
-    return described
+    # Training that starts from these weights has to hold out the samples that the run did.
+    return {**described, **({"split_seed": learned["split_seed"]} if "split_seed" in learned else {})}
 
 
 def _says_something(value: Any) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from pathlib import Path
 
-from nnspec.convert.exporting.handwork import signed
 from nnspec.convert.exporting.plugin_source import Copied, copy_plugins, name_clash
+from nnspec.convert.exporting.replacing import signed
 from nnspec.convert.exporting.subject import Subject
 from nnspec.emitter.imports import Import
 from nnspec.emitter.source import model_classes, plugins_of, summary_of
@@ -27,11 +27,13 @@ def load(weights=WEIGHTS):
 
 
 def preprocess(x, name={first_input}):
-    """Scales a batch as training did. Images come as bytes or in 0..1, at the model's size."""
+    """Scales a batch as training did. Images come as integers or in 0..1, at the model's size."""
     field = PREPROCESSING["inputs"][name]
     if "mean" not in field:
         return x
-    x = x / 255 if field["type"] == "image" and x.dtype == torch.uint8 else x.float()
+    if field["type"] == "image" and not x.is_floating_point():
+        x = x / (255 if x.dtype == torch.uint8 else field.get("white", 255))
+    x = x.float()
     return (x - x.new_tensor(field["mean"])) / x.new_tensor(field["std"])'''
 _TO_UNITS = '''\
 def to_units(output, name={target}):

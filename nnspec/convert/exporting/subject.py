@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +13,10 @@ from nnspec.catalog import plugins
 from nnspec.graph import Graph
 from nnspec.runfolder import folder
 from nnspec.runfolder.pretrained import PREPROCESSING
-from nnspec.spec import Array, Spec, Table
+from nnspec.spec import Spec
 
 if TYPE_CHECKING:
     from torch import nn
-
-_RUN_FILES = (folder.MANIFEST, folder.LEARNED, folder.RESULT)
-_RUN_WEIGHTS = (folder.BEST, folder.LAST, folder.START, folder.CHECKPOINT)
 
 
 @dataclass(frozen=True)
@@ -56,18 +53,7 @@ class Subject:
         described = {PREPROCESSING: self.preprocessing, "classes": self.classes}
         return {key: json.dumps(value) for key, value in described.items() if value}
 
+    @property
     def sources(self) -> list[Path]:
-        named = [self.spec.path, self.graph.recipe.train.weights_path, *plugins.FILES]
-        of_run = [self.run.path / name for name in (*_RUN_FILES, *_RUN_WEIGHTS)] if self.run else []
-        return [*(Path(name) for name in {*named, *_files_of(self.spec.tree)} if name), *of_run]
-
-
-def _files_of(value: Any) -> Iterator[str]:
-    """The files that a merged spec's parts were read from."""
-    if isinstance(value, Table | Array):
-        keys = value if isinstance(value, Table) else range(len(value))
-        for key in keys:
-            if (source := value.origin_of(key).source).text:
-                yield source.name
-        for item in value.values() if isinstance(value, Table) else value:
-            yield from _files_of(item)
+        named = [*self.spec.files, self.graph.recipe.train.weights_path, *plugins.FILES]
+        return [Path(name) for name in named if name]
