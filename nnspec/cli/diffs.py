@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from nnspec.api import diffs as api
-from nnspec.cli.options import JsonOption, PluginOption, SetOption, open_spec, print_json
+from nnspec.cli.options import JsonOption, PluginOption, SetOption, open_spec, print_json, spec_argument
 
 
 def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help="The first spec or run.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The second.")],
+    a: Annotated[str, spec_argument("A", "The first spec or run.")],
+    b: Annotated[str, spec_argument("B", "The second.")],
     set: SetOption = None,
     set_b: Annotated[
         list[str] | None, typer.Option("--set-b", metavar="KEY=VALUE", help="As --set, but for B alone.")

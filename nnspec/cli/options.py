@@ -10,14 +10,22 @@ from typing import Annotated, Any
 
 import typer
 
+from nnspec.cli.completion import data_names, spec_names
 from nnspec.diagnostics import Diagnostic
 from nnspec.spec import Spec, load
 from nnspec.spec.overrides import parse_assignment
 
-_SPEC_HELP = "A .toml or .json file, the name of a bundled spec, or a run folder."
 
-SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help=_SPEC_HELP)]
-SpecsArgument = Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...", help=_SPEC_HELP)]
+def spec_argument(metavar: str, help: str = "A .toml or .json file, a bundled name or a run folder.") -> Any:
+    return typer.Argument(metavar=metavar, help=help, autocompletion=spec_names)
+
+
+def data_option(help: str = "A data set's name, a folder or a file.") -> Any:
+    return typer.Option(help=help, autocompletion=data_names)
+
+
+SpecArgument = Annotated[str, spec_argument("SPEC")]
+DataOption = Annotated[str | None, data_option()]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a param, or any key by its path.")
 ]
@@ -54,11 +62,6 @@ def print_json(data: Any) -> None:
 
 def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
     for diagnostic in diagnostics:
-        colour = "red" if diagnostic.severity == "error" else "yellow"
-        marked = re.sub(
-            r"\A\w+\[[\w-]+\]|(?<=[| ] )\^+$",
-            lambda match, colour=colour: typer.style(match[0], fg=colour, bold=True),  # type: ignore[misc]
-            str(diagnostic),
-            flags=re.MULTILINE,
-        )
+        styled = typer.style(r"\g<0>", fg="red" if diagnostic.severity == "error" else "yellow", bold=True)
+        marked = re.sub(r"(?m)\A\w+\[[\w-]+\]|(?<=[| ] )\^+$", styled, str(diagnostic))
         typer.echo(marked + "\n", err=True)

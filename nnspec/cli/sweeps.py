@@ -8,15 +8,24 @@ from typing import Annotated
 import typer
 
 from nnspec.cli.memory import keep_freed_memory
-from nnspec.cli.options import JsonOption, PluginOption, SetOption, assignments, load_plugins, print_json
+from nnspec.cli.options import (
+    DataOption,
+    JsonOption,
+    PluginOption,
+    SetOption,
+    assignments,
+    load_plugins,
+    print_json,
+    spec_argument,
+)
 from nnspec.cli.runs import DataDir, Device
 from nnspec.runfolder.folder import REPORT
 from nnspec.search import api
 
 
 def sweep(
-    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A spec with ranges, or a sweep's folder.")],
-    data: Annotated[str | None, typer.Option(help="A data set's name, a folder or a file.")] = None,
+    spec: Annotated[str, spec_argument("SPEC", "A spec with ranges, or a sweep's folder.")],
+    data: DataOption = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The sweep's folder; else runs/NAME-sweep-N.")
     ] = None,
@@ -36,7 +45,6 @@ def sweep(
 
     Example: nnspec sweep net.toml --data mnist-sample --trials 20 --workers 2
     """
-
     keep_freed_memory()
     load_plugins(plugin)
     result = api.sweep(

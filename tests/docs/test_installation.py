@@ -51,14 +51,18 @@ def test_the_example_in_a_commands_help_parses(name):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-def test_bash_completes_commands_and_options():
+def test_bash_completes_commands_options_and_names():
+    for name in ("lemon.toml", "le$(pwd).toml"):
+        Path(name).touch()
     script = """
     eval "$(nnspec --show-completion)"
     COMP_WORDS=(nnspec tra) COMP_CWORD=1; _nnspec_completion nnspec; echo "${COMPREPLY[@]}"
     COMP_WORDS=(nnspec train lenet --ep) COMP_CWORD=3; _nnspec_completion nnspec; echo "${COMPREPLY[@]}"
+    COMP_WORDS=(nnspec train le) COMP_CWORD=2; _nnspec_completion nnspec; echo "${COMPREPLY[@]}"
+    COMP_WORDS=(nnspec train x --data mnist-) COMP_CWORD=4; _nnspec_completion nnspec; echo "${COMPREPLY[@]}"
     """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     result = subprocess.run(
         ["bash", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True, check=True
     )
-    assert result.stdout.split() == ["train", "--epochs"]
+    assert result.stdout.split() == ["train", "--epochs", "lenet", "lemon.toml", "mnist-sample"]
