@@ -13,6 +13,7 @@ _EXPORTS = {
     "api.specs": ("check", "fix", "summary"),
     "api.schema": ("schema",),
     "api.diagrams": ("graph",),
+    "diagram": ("Diagram", "DiagramError"),
     "api.diffs": ("diff",),
     "api.models": ("build",),
     "api.importing": ("from_module",),
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
     from nnspec.diagnostics import NnspecError as NnspecError
     from nnspec.diagnostics import RunError as RunError
     from nnspec.diagnostics import SpecError as SpecError
+    from nnspec.diagram import Diagram as Diagram
+    from nnspec.diagram import DiagramError as DiagramError
     from nnspec.search.api import sweep as sweep
     from nnspec.search.results import Sweep as Sweep
     from nnspec.spec import Spec as Spec

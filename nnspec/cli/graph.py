@@ -11,14 +11,24 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from nnspec.api.diagrams import drawing_options
-from nnspec.cli.options import JsonOption, PluginOption, SetOption, assignments, load_plugins, print_json
+from nnspec.cli.options import (
+    JsonOption,
+    PluginOption,
+    SetOption,
+    assignments,
+    load_plugins,
+    print_json,
+    show_diagnostics,
+    spec_argument,
+)
 from nnspec.diagnostics import Diagnostic, SpecError, printable
 from nnspec.diagram import FORMATS, Diagram, DiagramError, Options
 from nnspec.diagram.diagram import write
-from nnspec.diagram.pages import Listing, index_page
+from nnspec.diagram.pages import Listing, index_page, is_index_page
 from nnspec.spec import bundled, load
 
 _FOLDER = Path("diagrams")
+_INDEX = "index.html"
 _POLL_SECONDS = 0.2
 
 
@@ -27,7 +37,7 @@ class Drawn(NamedTuple):
     files: Sequence[Path]
     diagnostics: Sequence[Diagnostic]
     diagram: Diagram | None = None
-    read: frozenset[str] = frozenset()
+    read: Sequence[str | Path] = ()
     """The files that the spec was made from."""
 
     @property
@@ -38,11 +48,13 @@ class Drawn(NamedTuple):
 def graph(
     specs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SPEC]...", help="Without any: all in ./specs, else the bundled ones."),
+        spec_argument("[SPEC]...", "Without any: all in ./specs, else the bundled ones."),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option("--out", "-o", help=f"A file (.{', .'.join(FORMATS)}) or a folder; else diagrams/."),
+        typer.Option(
+            "--out", "--output", "-o", help=f"A file (.{', .'.join(FORMATS)}) or a folder; else diagrams/."
+        ),
     ] = None,
     format: Annotated[
         list[str] | None, typer.Option("--format", "-f", help="What to write into a folder; may be repeated.")
@@ -69,11 +81,14 @@ def graph(
     out, formats = out or _FOLDER, [name.lower().lstrip(".") for name in format or ()]
     is_file = bool(out.suffix) and not out.is_dir()
     is_single = len(specs or ()) == 1
-    if unknown := [name for name in (*formats, *[out.suffix[1:].lower()] * is_file) if name not in FORMATS]:
+    named = [*formats, out.suffix[1:].lower()] if is_file else formats
+    if unknown := [name for name in named if name not in FORMATS]:
         raise typer.BadParameter(f"cannot draw as {unknown[0]!r}: choose from {', '.join(FORMATS)}")
     if is_file and (formats or not is_single):
         raise typer.BadParameter("a file holds one diagram: name one spec and no --format, or give a folder")
     formats = formats or (["svg"] if is_single else ["html", "svg"])
+    if not is_single and (out / _INDEX).exists() and not is_index_page((out / _INDEX).read_bytes()):
+        raise DiagramError(f"{out / _INDEX} is not an index of diagrams; choose another folder with -o")
     load_plugins(plugin)
     values = assignments(set)
     while True:
@@ -88,7 +103,7 @@ def graph(
         if not watch:
             raise typer.Exit(0 if all(each.ok for each in drawn) else 1)
         typer.echo("Watching for changes; Ctrl-C stops.", err=True)
-        _await_change({*(specs or ["specs"]), *(name for each in drawn for name in each.read)}, started)
+        _await_change({"specs", *sources, *(name for each in drawn for name in each.read)}, started)
 
 
 def _all_specs() -> list[str]:
@@ -122,21 +137,8 @@ def _draw(source: str, files: Sequence[Path], options: Options, values: Mapping[
         spec = load(source, set=values)
         diagram = Diagram.of(spec, options)
     except SpecError as error:
-        return Drawn(
-            source, (), error.diagnostics, None, frozenset([source, *(d.file for d in error.diagnostics)])
-        )
-    return Drawn(
-        source, [diagram.save(file) for file in files], diagram.diagnostics, diagram, _files_of(spec.tree)
-    )
-
-
-def _files_of(tree: Any) -> frozenset[str]:
-    """Those that it extends or includes too, since each value knows where it was written."""
-    if not isinstance(tree, dict | list):
-        return frozenset()
-    keys = tree if isinstance(tree, dict) else range(len(tree))
-    own = (tree.origin_of(key).source.name for key in keys if hasattr(tree, "origin_of"))
-    return frozenset(own).union(*(_files_of(tree[key]) for key in keys))
+        return Drawn(source, (), error.diagnostics, None, [d.file for d in error.diagnostics])
+    return Drawn(source, [diagram.save(file) for file in files], diagram.diagnostics, diagram, spec.files)
 
 
 def _write_index(drawn: Sequence[Drawn], folder: Path, options: Options) -> Path:
@@ -148,7 +150,7 @@ def _write_index(drawn: Sequence[Drawn], folder: Path, options: Options) -> Path
         else Listing(Path(each.source).name, "cannot be read")
         for each in drawn
     ]
-    return write(folder / "index.html", index_page(listings, options.theme).encode())
+    return write(folder / _INDEX, index_page(listings, options.theme).encode())
 
 
 def _report(drawn: Sequence[Drawn], index: Path | None, as_json: bool) -> None:
@@ -161,16 +163,15 @@ def _report(drawn: Sequence[Drawn], index: Path | None, as_json: bool) -> None:
         ok, faults = all(each.ok for each in drawn), [diagnostic.to_json() for diagnostic in diagnostics]
         print_json({"ok": ok, "files": files, "diagrams": diagrams, "diagnostics": faults})
         return
-    for diagnostic in diagnostics:
-        typer.echo(f"{diagnostic}\n", err=True)
+    show_diagnostics(diagnostics)
     for file in files:
         typer.echo(printable(file))
 
 
-def _await_change(names: Iterable[str], since: int) -> None:
+def _await_change(names: Iterable[str | Path], since: int) -> None:
     """Also returns for a file that was saved while it was being drawn."""
 
-    def stamps() -> dict[str, int]:
+    def stamps() -> dict[str | Path, int]:
         found = {}
         for name in names:
             try:

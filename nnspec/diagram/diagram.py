@@ -65,7 +65,7 @@ class Diagram:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes it in the format that the file's ending names."""
-        path = Path(path)
+        path = Path(path).expanduser()
         return write(path, self.render(path.suffix[1:].lower()))
 
     def _repr_svg_(self) -> str:

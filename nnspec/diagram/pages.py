@@ -18,6 +18,7 @@ from nnspec.spec import locate
 
 _ASSETS = Path(__file__).parent
 _LONGEST_SOURCE = 400
+_INDEX_OPENING = '<article><h1>Diagrams</h1><div class="tiles">'
 
 
 class Listing(NamedTuple):
@@ -129,6 +130,8 @@ def index_page(listings: Sequence[Listing], theme: Theme) -> str:
         return f"<figure>{picture}<figcaption>{words}</figcaption></figure>"
 
     tiles = "\n".join(map(tile, listings))
-    return document(
-        "Diagrams", f'<article><h1>Diagrams</h1><div class="tiles">{tiles}</div></article>', theme
-    )
+    return document("Diagrams", f"{_INDEX_OPENING}{tiles}</div></article>", theme)
+
+
+def is_index_page(content: bytes) -> bool:
+    return _INDEX_OPENING.encode() in content

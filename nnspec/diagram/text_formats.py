@@ -12,13 +12,13 @@ from nnspec.diagram.layout.cards import colours
 from nnspec.diagram.layout.piece import Direction, wire_colour
 from nnspec.diagram.scene import Node, Wire, leaves, walk
 from nnspec.diagram.typeface import FONT
-from nnspec.diagram.wording import TIMES
+from nnspec.diagram.wording import TIMES, counted
 
 _FLOWS = {None: "TB", Direction.DOWN: "TB", Direction.RIGHT: "LR", Direction.UP: "BT"}
 
 
 def _lines(node: Node) -> list[str]:
-    heading = f"{node.heading} {TIMES} {node.times}" if node.times > 1 else node.heading
+    heading = counted(node.heading, node.times)
     details = () if node.children else (node.detail,)
     return [printable(line) for line in (heading, *details, node.cost, *node.notes) if line]
 

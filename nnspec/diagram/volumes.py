@@ -10,11 +10,11 @@ from typing import NamedTuple
 from nnspec.diagram.detail import ANY_DEPTH, View, choose, close
 from nnspec.diagram.drawing import Box, Mark, Part, Point, Shape, Text
 from nnspec.diagram.layout.cards import SMALL, badge
-from nnspec.diagram.layout.piece import Direction, draw_wire
+from nnspec.diagram.layout.piece import draw_wire
 from nnspec.diagram.scene import Node, Wire, leaves, reads, rewire, walk
 from nnspec.diagram.theme import Theme, mix
 from nnspec.diagram.typeface import wrap
-from nnspec.diagram.wording import TIMES
+from nnspec.diagram.wording import counted
 from nnspec.graph import Trait, Value
 from nnspec.graph.dims import usual
 
@@ -120,7 +120,7 @@ def _measure(nodes: Sequence[Node]) -> list[Volume]:
 
 
 def _captions(node: Node) -> list[tuple[str, bool]]:
-    title = f"{node.title} {TIMES} {node.times}" if node.times > 1 else node.title
+    title = counted(node.title, node.times)
     detail = "" if node.role in ("input", "block") else node.detail
     texts = [
         title,
@@ -175,7 +175,7 @@ def _row(row: Sequence[Volume], theme: Theme, repeats: dict[str, Node], continue
         if under:
             left, right = places[under[0]] - 20, places[under[-1]] + 20
             bracket = [(left, floor - 4), (left, floor), (right, floor), (right, floor - 4)]
-            text = f"{block.name or block.title} {TIMES} {block.times}"
+            text = counted(block.name or block.title, block.times)
             marks += [
                 Shape(bracket, theme.wire),
                 Text((left + right) / 2, floor + 8, text, 9, theme.ink, "middle"),
@@ -197,7 +197,7 @@ def _arcs(
         levels[start + 1 : end] = [level] * (end - start - 1)
         way = [(-row[start].half_height - 14, start, 4), (-level, start, 4), (-level, end, -4)]
         points = [(places[i] + dx, y) for y, i, dx in (*way, (-row[end].half_height - 14, end, -4))]
-        shapes += draw_wire([Direction.DOWN.point(*point) for point in points], wire, theme, arrow=True)
+        shapes += draw_wire(points, wire, theme, arrow=True)
     return shapes
 
 

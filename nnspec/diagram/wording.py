@@ -35,6 +35,10 @@ def spread(texts: Iterable[str]) -> str:
     return "/".join(distinct) if len(distinct) < 3 else f"{distinct[0]}…{distinct[-1]}"
 
 
+def counted(text: str, times: int) -> str:
+    return f"{text} {TIMES} {times}" if times > 1 else text
+
+
 def amount(count: int) -> str:
     """A count to three digits: 156, 2.42k, 25.6M."""
     rounded = float(f"{count:.3g}")
@@ -124,13 +128,9 @@ def _argument(module: Module, name: str, value: Any) -> str:
         return TIMES.join(parts) if is_size else f"[{', '.join(parts)}]"
     if isinstance(value, float):
         return f"{value:.3g}" if abs(value) < 1000 else f"{value:g}"
-    return (
-        _size(value)
-        if isinstance(value, Sym)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, Sym):
+        return _size(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _phrase(name: str, value: str, module: Module) -> str:

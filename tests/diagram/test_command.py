@@ -25,6 +25,13 @@ def test_alone_it_draws_the_bundled_specs():
         assert Path(f"diagrams/{name}.svg").stat().st_size > 1000
 
 
+def test_only_its_own_index_is_replaced():
+    assert [run("mlp", "lenet", "-o", "site").returncode for _ in range(2)] == [0, 0]
+    Path("site/index.html").write_text("<h1>My site</h1>")
+    assert run("mlp", "lenet", "-o", "site").returncode == 1
+    assert Path("site/index.html").read_text() == "<h1>My site</h1>"
+
+
 def test_alone_it_draws_a_folder_past_its_faults():
     Path("specs").mkdir()
     files = {

@@ -9,7 +9,7 @@ from nnspec.diagram.layout.piece import Direction, Head, Piece, draw_wire
 from nnspec.diagram.scene import Node, Wire
 from nnspec.diagram.theme import Theme, mix
 from nnspec.diagram.typeface import text_width, wrap
-from nnspec.diagram.wording import TIMES
+from nnspec.diagram.wording import counted
 
 LARGE, SMALL = 9.5, 8
 TEXT_ROOM = 170
@@ -133,7 +133,7 @@ def _pair(left: str, right: str, size: float = SMALL, bold: bool = False) -> lis
 def _lines(node: Node, theme: Theme) -> list[Line]:
     if node.role in ("input", "output"):
         return _pair(node.name, node.detail, LARGE, bold=True)
-    title = f"{node.title} {TIMES} {node.times}" if node.times > 1 else node.title
+    title = counted(node.title, node.times)
     colour = theme.fault if node.role == "fault" else theme.ink
     notes = [Line(text, colour=colour) for note in node.notes for text in wrap(note, TEXT_ROOM, SMALL)]
     if not node.name and not (node.detail and node.cost) and node.role != "loss":

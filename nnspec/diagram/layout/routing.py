@@ -57,9 +57,8 @@ def route(grid: Grid, direction: Direction, theme: Theme) -> Piece:
             if len(points) > 2 and each.link.value in straight:
                 # It branches off a wire that goes straight on. Up to there, the plainer of the two shows.
                 trunk = [direction.point(*p) for p in points[:2]]
-                wires += (
-                    [(wire, [*draw_wire(trunk, wire, theme)])] if wire < straight[each.link.value] else []
-                )
+                if wire < straight[each.link.value]:
+                    wires.append((wire, [*draw_wire(trunk, wire, theme)]))
                 line = draw_wire([direction.point(*p) for p in points[1:]], wire, theme, len(line) > 1)
                 line.append(disc(direction.point(*points[1]), 1.8, line[0].stroke or theme.wire))
             wires.append((wire, list(line)))
@@ -108,8 +107,10 @@ def _routes(links: Sequence[Link], row: Sequence[Cell]) -> list[Route]:
         for side in (-1, 1):
             mine = [each for each in group[has_centre:] if (each.start >= cell.across) == (side > 0)]
             free = [each for each in mine if _side_is_free(each, head.half_breadth, row, lanes, routes)]
-            free = free if head.joins else free[: max(1, int(head.length // _SLOT) - 1)] * (free == mine)
-            free = free if head.joins or len(free) == len(mine) else []
+            # Inputs that differ each need a place on the side, so either all enter there or none.
+            room = max(1, int(head.length // _SLOT) - 1)
+            if not head.joins and (free != mine or len(mine) > room):
+                free = []
             edge = cell.across + side * head.half_breadth
             for index, each in enumerate(free, 1):
                 share = 0.5 if head.joins else index / (len(free) + 1)

@@ -10,7 +10,8 @@ from nnspec.diagram.layout.piece import Piece
 from nnspec.diagram.scene import Wire
 from nnspec.graph import Value
 
-_BETWEEN_PIECES, _BESIDE_LANE, _BETWEEN_LANES = 14, 10, 7
+# Between two lanes, between a lane and a piece, and between two pieces.
+_GAPS = (7, 10, 14)
 # With more neighbours than this, a track is only tried on the two outsides.
 _MOST_NEIGHBOURS = 10
 # With more than this, it takes them in turn.
@@ -172,16 +173,15 @@ def _order(grid: Grid, tracks: Sequence[Sequence[Cell]]) -> list[int]:
             for link in turns
             if first - 1 <= link.source.row <= last and {link.source.track, link.sink.track} <= placed
         ]
-        spots = [*range(len(near), -1, -1)] if len(near) <= _MOST_NEIGHBOURS else [len(near), 0]
-        spots = spots if len(near) <= _CROWD else [track % 2 * len(near)]
-        spot = (
-            spots[0]
-            if len(spots) == 1
-            else min(spots, key=lambda at: cost([*near[:at], track, *near[at:]], nearby))
-        )
-        order.insert(
-            order.index(near[spot - 1]) + 1 if spot else order.index(near[0]) if near else len(order), track
-        )
+        if len(near) > _CROWD:
+            spot = track % 2 * len(near)
+        else:
+            spots = range(len(near), -1, -1) if len(near) <= _MOST_NEIGHBOURS else [len(near), 0]
+            spot = min(spots, key=lambda at: cost([*near[:at], track, *near[at:]], nearby))
+        if spot:
+            order.insert(order.index(near[spot - 1]) + 1, track)
+        else:
+            order.insert(order.index(near[0]) if near else len(order), track)
     return order
 
 
@@ -199,9 +199,7 @@ def _pack(order: Sequence[int], tracks: Sequence[Sequence[Cell]]) -> None:
             for cell in tracks[track]:
                 if placed[cell.row]:
                     other = placed[cell.row][-1 if side > 0 else 0]
-                    gap = (_BETWEEN_LANES, _BESIDE_LANE, _BETWEEN_PIECES)[
-                        bool(cell.piece) + bool(other.piece)
-                    ]
+                    gap = _GAPS[bool(cell.piece) + bool(other.piece)]
                     edge = other.across + other.extent[side > 0] + side * gap
                     reach = max(reach, side * (edge - cell.extent[side < 0] - cell.shift))
             for cell in tracks[track]:
