@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,11 @@ class Candidates:
         self._spec, self._weights_folder = spec, weights_folder
         self._graph = resolve(spec)
         self.settings = sweep_settings(spec)
+        if self.settings.given.get("prune") is None:
+            # A long or slow schedule lags in the first epochs, however well it ends.
+            varied = _key_that_varies(_pace, "scheduler", spec, self.settings)
+            self.settings = self.settings.replace(prune=not varied)
+        self.base = with_weights_in(weights_folder, spec).to_toml()
         self.budget: Budget = self.settings.max_parameters, self.settings.max_macs
 
     def spec(self, values: Mapping[str, Any]) -> Spec:
@@ -76,28 +81,45 @@ def choose_ranking(spec: Spec, graph: Graph, settings: SweepSettings) -> Monitor
     chosen = choose_monitor(recipe.losses, metrics, settings.metric or recipe.train.monitor)
     if settings.metric or not chosen.name.startswith("loss"):
         return chosen
-    for key, values in settings.set.items():
-        if any(_changes_loss(spec, graph, {key: value}) for value in samples_of(values)):
-            if not metrics:
-                raise RunError(
-                    f"{key} changes what the loss measures, so the loss cannot rank the trials\n"
-                    "help: set sweep.metric to a value that means the same in all of them"
-                )
-            return choose_monitor(recipe.losses, metrics, metrics[0].name)
+    if key := _key_that_varies(_loss_meaning, "loss", spec, settings):
+        if not metrics:
+            raise RunError(
+                f"{key} changes what the loss measures, so the loss cannot rank the trials\n"
+                "help: set sweep.metric to a value that means the same in all of them"
+            )
+        return choose_monitor(recipe.losses, metrics, metrics[0].name)
     return chosen
 
 
-def _changes_loss(spec: Spec, graph: Graph, values: Mapping[str, Any]) -> bool:
-    def meaning(graph: Graph) -> object:
-        terms = graph.recipe.losses
-        # Numbers to predict are standardized, and their loss with them.
-        scaling = _data(graph).normalize if any(term.kind == "number" for term in terms) else None
-        return [(repr(term.loss), term.scale) for term in terms], scaling
+def _key_that_varies(
+    aspect: Callable[[Graph], object], section: str, spec: Spec, settings: SweepSettings
+) -> str | None:
+    """A key whose value is faulty by itself is taken to vary the aspect if it lies in that `section`."""
+    usual = aspect(resolve(spec))
 
-    try:
-        return meaning(resolve(candidate_spec(spec, values))) != meaning(graph)
-    except SpecError:
-        return any(key.partition(".")[0] == "loss" for key in values)
+    def varies(key: str, value: Any) -> bool:
+        try:
+            return aspect(resolve(candidate_spec(spec, {key: value}))) != usual
+        except SpecError:
+            return key.partition(".")[0] == section
+
+    return next(
+        (key for key, space in settings.set.items() for v in samples_of(space) if varies(key, v)), None
+    )
+
+
+def _loss_meaning(graph: Graph) -> object:
+    terms = graph.recipe.losses
+    # Numbers to predict are standardized, and their loss with them.
+    scaling = _data(graph).normalize if any(term.kind == "number" for term in terms) else None
+    return [(repr(term.loss), term.scale) for term in terms], scaling
+
+
+def _pace(graph: Graph) -> object:
+    """What decides how far through its training a trial is at a given epoch."""
+    train = graph.recipe.train
+    length = (train.steps, train.batch_size, train.accumulate) if train.steps else train.epochs
+    return length, repr(graph.recipe.scheduling)
 
 
 def _data(graph: Graph) -> DataSettings:

@@ -51,7 +51,8 @@ def run_sweep(job: Job, fixed: Collection[str], workers: int, progress: bool) ->
         if stored:
             _take_up(stored, spec, data, opening.data_dir)
         del data
-        terms, candidates = folder.terms(), Candidates(spec, folder.terms().weights_folder)
+        terms = folder.terms()
+        candidates = Candidates(spec, terms.weights_folder)
         with open_study(folder, candidates.settings, terms.higher_is_better) as study:
             _Search(folder, terms, candidates, study, console).run(source, workers)
             sweep = Sweep(folder.path, f"val_{terms.metric}", terms.higher_is_better, study.ranked())
@@ -66,6 +67,7 @@ class _Search:
         self._folder, self._terms, self._candidates = folder, terms, candidates
         self._study, self._console = study, console
         self._wanted = candidates.settings.trials
+        self._shared = terms.data_dir, terms.metric, candidates.budget, candidates.base, terms.fingerprint
         self.should_stop = study.should_stop
 
     def run(self, source: Any, workers: int) -> None:
@@ -86,14 +88,14 @@ class _Search:
             say("every candidate has been tried")
 
     def next_order(self) -> Order | None:
-        study, terms = self._study, self._terms
+        study = self._study
         while study.spent < self._wanted and study.drops_in_a_row < _MOST_DROPS_IN_A_ROW:
             if (number := study.propose()) is None:
                 break
             values, out = study.values(number), str(self._folder.run_of(number))
             try:
                 text = self._candidates.spec(values).to_toml()
-                return Order(number, values, text, out, terms.data_dir, terms.metric, self._candidates.budget)
+                return Order(number, values, text, out, *self._shared)
             except Dropped as error:
                 self.finish(Trial(number, "dropped", values, reason=str(error)))
         return None

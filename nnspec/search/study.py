@@ -120,7 +120,7 @@ class Study:
 
     def should_stop(self, number: int, epoch: int, score: float) -> bool:
         self._open[number].report(score, epoch)
-        return self._settings.prune and self._open[number].should_prune()
+        return bool(self._settings.prune) and self._open[number].should_prune()
 
     def finish(self, trial: Trial) -> None:
         opened = self._open.pop(trial.number)

@@ -12,6 +12,7 @@ import pytest
 from safetensors.torch import save_file
 
 import nnspec
+from nnspec.catalog.layers import LAYERS as LAYER_CATALOG
 from nnspec.search import api
 from tests.runner.support import MLP, blobs, finish, fit, save_blobs, spec, start, timeless
 
@@ -79,6 +80,18 @@ def test_a_trial_that_diverges_ends_only_itself():
     assert "diverged" in sweep.trials[-1].reason
 
 
+def test_whatever_a_plugin_raises_ends_only_its_trial(monkeypatch):
+    monkeypatch.setattr(LAYER_CATALOG, "_entries", dict(LAYER_CATALOG._entries))
+
+    @nnspec.register
+    def brittle(x, breaks: bool = False):
+        return [][0] if breaks and not x.is_meta else x * 2
+
+    sweep = search(searching({"layers.3.breaks": [True, False]}, layers=[*LAYERS, "brittle"]))
+    assert outcomes(sweep) == {(False,): "complete", (True,): "failed"}
+    assert "IndexError" in sweep.trials[-1].reason
+
+
 def test_a_sweep_with_no_result_says_why():
     with pytest.raises(nnspec.RunError, match=r"(?s)no trial was completed.*over the budget of 5"):
         search(searching({"width": [4, 8]}, max_parameters=5))
@@ -90,6 +103,29 @@ def test_pruning_stops_a_trial_that_is_below_the_median(prune):
     pruned = [trial for trial in sweep.trials if trial.state == "pruned"]
     assert bool(pruned) == prune
     assert all(2 <= trial.epochs < 4 and trial.score > sweep.best.score for trial in pruned)
+
+
+def test_a_slow_schedule_is_not_pruned_unless_that_is_asked_for():
+    written = searching({"scheduler.warmup_steps": [0, 1, 2, 3, 200, 300, 400]}, {"epochs": 3})
+    assert set(outcomes(search(written)).values()) == {"complete"}
+    assert "pruned" in outcomes(search(written, set={"sweep.prune": True})).values()
+
+
+@pytest.mark.parametrize("change", [lambda: save_blobs(train=60), lambda: Path("blobs.npz").unlink()])
+def test_data_that_changes_stops_the_sweep_and_costs_no_trial(change, monkeypatch):
+    written = searching({"width": [2, 4, 6]})
+    original = Path("blobs.npz").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr("nnspec.search.session.show_trial", lambda *_: str(change()))
+        with pytest.raises(nnspec.RunError, match=r"blobs.npz"):
+            search(written, out="sweep")
+    Path("blobs.npz").write_bytes(original)
+    assert search("sweep").trials == search(written).trials
+
+
+def test_a_range_may_change_how_the_data_is_read():
+    sweep = search(searching({"data.normalize": [False, {"mean": 1, "std": 2}]}))
+    assert [trial.state for trial in sweep.trials] == ["complete"] * 2
 
 
 @pytest.mark.parametrize("continues", [False, True])
