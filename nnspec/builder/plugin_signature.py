@@ -80,12 +80,16 @@ class Signature(NamedTuple):
         return Applied(callee, **self.pick(self.called_with, given))
 
     def widths(self, entry: Entry, tensors: Sequence[Tensor]) -> dict[str, Dim]:
-        """The arguments that follow from the inputs. A written `num_features` may be of any axis."""
+        """The arguments that follow from the inputs."""
+        # If written, `num_features` may be of any axis, and beside an input's width these are the result's.
+        free = {"num_features"}
+        if {"in_channels", "in_features", "input_size"}.intersection(entry.argument_names()):
+            free |= {"d_model", "embed_dim"}
         widths = {
             name: tensors[index].shape[axis]
             for name, (index, axis) in INFERRED.items()
             if name in entry.argument_names() and index < len(tensors) and tensors[index].rank > 1
-            if not (name == "num_features" and name in entry.given)
+            if not (name in free and name in entry.given)
         }
         for name, value in (entry.given | widths).items():
             if any(isinstance(item, Sym) for item in (value if isinstance(value, list) else [value])):

@@ -227,3 +227,10 @@ def test_damaged_text_ends_in_a_result_or_a_fault():
         except Fault as fault:
             outcomes.add(fault.code)
     assert {"ok", "bad-expression"} <= outcomes
+
+
+def test_a_layer_an_input_or_a_param_hides_a_number_of_its_name():
+    x, weights = torch.randn(2, 4), {"type": "Softmax", "name": "pi"}
+    mixture = graph_of([weights, *layer("pi * true + math.pi")], {"true": [4]})
+    assert_close(build(mixture)(x), x.softmax(1) * x + torch.pi)
+    assert_close(build(graph_of(layer("pi * x"), {"x": [4]}, params={"pi": 3}))(x), 3 * x)

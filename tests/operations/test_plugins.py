@@ -314,3 +314,13 @@ def test_a_partial_is_taken_and_a_function_without_a_signature_refused():
     assert nnspec.build({"input": [1], "layers": ["Halved"]})(torch.ones(1, 1)).item() == 0.5
     with pytest.raises(NnspecError, match="a function that calls it"):
         register(name="Erf")(torch.erf)
+
+
+def test_a_patch_embedding_takes_the_width_that_is_written():
+    @register
+    class Patches(nn.Conv2d):
+        def __init__(self, in_channels, embed_dim):
+            super().__init__(in_channels, embed_dim, 4, 4)
+
+    model = nnspec.build({"input": [3, 8, 8], "layers": [{"type": "Patches", "embed_dim": 5}]})
+    assert model(torch.ones(1, 3, 8, 8)).shape == (1, 5, 2, 2)

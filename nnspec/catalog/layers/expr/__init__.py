@@ -9,7 +9,7 @@ from typing import Any, Self
 from nnspec.catalog.layers.base import LAYERS, traits_with
 from nnspec.catalog.layers.expr.functions import ELEMENTWISE, RANDOM
 from nnspec.catalog.layers.expr.reader import Reader, mixes_samples
-from nnspec.catalog.layers.expr.syntax import bad_formula, function_name, names, parse
+from nnspec.catalog.layers.expr.syntax import CONSTANTS, bad_formula, function_name, names, parse
 from nnspec.catalog.layers.expr.terms import Scope, Term
 from nnspec.diagnostics import Fault
 from nnspec.graph import Family, Layer, Result, Site, Tensor, Trait
@@ -91,5 +91,6 @@ class Expr(Layer):
 
     def read(self, scope: Scope, tensors: Mapping[str, Term]) -> Term:
         tree = parse(self.value)
-        used = {name: scope.constant(self.constants[name]) for name in names(tree) if name in self.constants}
+        known = {**CONSTANTS, **self.constants}
+        used = {name: scope.constant(known[name]) for name in names(tree) if name in known}
         return Reader(scope, {**used, **tensors}).read(tree)

@@ -14,6 +14,7 @@ from nnspec.spec import limits
 
 DEEPEST = 128
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "true": True, "false": False}
+"""What these names mean where no layer, input or param has them."""
 
 _MODULES = {"torch", "F", "math"}
 _PROPERTIES = {"shape", "mT", "T"}
@@ -84,9 +85,6 @@ def _require_allowed(node: ast.AST) -> None:
 
 
 class _Plain(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(CONSTANTS[node.id]) if node.id in CONSTANTS else node
-
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         owner = self.visit(node.value)
         if node.attr in _PROPERTIES:
