@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-PREFIX = ".partial"
-"""Begins the name of a draft's folder, which only a killed process leaves behind."""
+_PREFIX = ".partial"
+_DAY = 24 * 3600
 
 
 @contextmanager
@@ -18,7 +20,7 @@ def drafting(file: Path) -> Iterator[Path]:
 
     The draft has the file's name and a folder of its own. Whatever else is written there arrives first.
     """
-    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=file.parent, ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=file.parent, ignore_cleanup_errors=True) as folder:
         draft = Path(folder, file.name)
         draft.touch()
         # Taken now, since safetensors puts a file there that only its owner may read.
@@ -29,3 +31,11 @@ def drafting(file: Path) -> Iterator[Path]:
                 os.fsync(stream.fileno())
             written.chmod(mode)
             written.replace(file.with_name(written.name))
+
+
+def discard_abandoned(folder: Path, seconds: float = _DAY) -> None:
+    """Removes the drafts that killed processes left there. A younger one may still be in use."""
+    for path in folder.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime >= seconds:
+                shutil.rmtree(path)

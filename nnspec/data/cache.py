@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
-import shutil
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,9 +17,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from nnspec import drafts
 from nnspec.data.log import Log, counted
 from nnspec.data.storage import (
+    CHUNK_BYTES,
     Array,
     Rows,
     cache_folder,
@@ -29,6 +30,7 @@ from nnspec.data.storage import (
     writing_prepared,
 )
 from nnspec.diagnostics import DataError
+from nnspec.drafts import discard_abandoned, drafting
 
 _VERSION = 1
 _LARGEST_TASK = 128
@@ -48,9 +50,13 @@ class Decoder(NamedTuple):
     settings: str
     """Whatever else decides what a row holds."""
 
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class _Kept(NamedTuple):
-    """A cache file holds the number of pictures, and then these."""
+    """A cache file holds the number of pictures, then these, then a checksum of it all."""
 
     stamps: Array
     rows: Rows
@@ -91,8 +97,8 @@ class Album:
     def ready(self, decoder: Decoder) -> Rows | None:
         """The cached rows, if no picture has changed."""
         path = self._path(decoder)
-        kept = _open(path, decoder) if path else None
-        if not (path and kept and np.array_equal(kept.stamps, self._stamps)):
+        kept = _open(path, decoder, self._stamps) if path else None
+        if not (path and kept):
             return None
         with suppress(OSError):
             path.touch()
@@ -113,8 +119,7 @@ class Album:
     def _pieces(self, decoder: Decoder, earlier: Callable[[int], Array | None] | None) -> Iterator[Array]:
         total, faults = len(self._pictures), {}
         workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        row_bytes = int(np.prod(decoder.shape)) * decoder.dtype.itemsize
-        length = min(_LARGEST_TASK, chunk_length(row_bytes), max(1, total // (8 * workers)))
+        length = min(_LARGEST_TASK, chunk_length(decoder.row_bytes), max(1, total // (8 * workers)))
 
         def task(start: int) -> Array:
             piece = np.zeros((min(length, total - start), *decoder.shape), decoder.dtype)
@@ -178,19 +183,32 @@ def _stamp(path: str) -> bytes:
     )
 
 
-def _open(path: Path, decoder: Decoder) -> _Kept | None:
-    """None if the file is missing, or not whole."""
+def _open(path: Path, decoder: Decoder, wanted: Array | None = None) -> _Kept | None:
+    """None if the file is missing or damaged, or has other stamps than are wanted."""
     try:
         with path.open("rb") as file:
             count = int.from_bytes(file.read(8), "little")
-            row_bytes = int(np.prod(decoder.shape)) * decoder.dtype.itemsize
-            if os.fstat(file.fileno()).st_size != 9 + count * (8 + row_bytes):
+            size = 9 + count * (8 + decoder.row_bytes)
+            if os.fstat(file.fileno()).st_size != size + 4:
                 return None
             stamps = np.frombuffer(file.read(8 * count), np.uint64)
-            file.seek(-1, os.SEEK_END)
+            if wanted is not None and not np.array_equal(stamps, wanted):
+                return None
+            if _checksum(file, size) != file.read(4):
+                return None
+            file.seek(size - 1)
             return _Kept(stamps, _mapped(file, count, decoder), file.read(1) == b"\1")
     except OSError:
         return None
+
+
+def _checksum(file: IO[bytes], size: int) -> bytes:
+    """Of the first `size` bytes, after which the file then stands."""
+    file.seek(0)
+    checksum = 0
+    for start in range(0, size, CHUNK_BYTES):
+        checksum = zlib.crc32(file.read(min(CHUNK_BYTES, size - start)), checksum)
+    return checksum.to_bytes(4)
 
 
 def _mapped(file: IO[bytes], count: int, decoder: Decoder) -> Rows:
@@ -202,16 +220,18 @@ def _write(path: Path, count: int, pieces: Iterable[Array], decoder: Decoder) ->
     with (
         writing_prepared(),
         suppress(PermissionError),
-        drafts.drafting(path) as draft,
+        drafting(path) as draft,
         draft.open("w+b") as file,
     ):
         write_rows(file, pieces)
+        file.write(_checksum(file, file.tell()))
         rows = _mapped(file, count, decoder)
     return rows
 
 
 def _forget_unused(folder: Path) -> None:
-    for path in (*folder.glob("*.images"), *folder.glob(f"{drafts.PREFIX}*")):
+    discard_abandoned(folder)
+    for path in folder.glob("*.images"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
-                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+                path.unlink()

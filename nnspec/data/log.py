@@ -65,5 +65,5 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 40 else f"{text[:37]}...")
+def quoted(text: str, longest: int = 40) -> str:
+    return repr(text if len(text) <= longest else f"{text[: longest - 3]}...")

@@ -82,15 +82,12 @@ class Split:
         return indices if self._rows is None else self._rows.index_select(0, indices)
 
     def _take(self, indices: Tensor, draws: Draws, is_training: bool) -> Batch:
-        groups = {None: [name for name in self.feeds if name not in self._partners]}
+        groups = [([name for name in self.feeds if name not in self._partners], indices, draws)]
+        for name, partners in self._partners.items():
+            own = draws.about(name)
+            groups.append(([name], torch.from_numpy(partners.draw(indices.numpy(), own)), own))
         taken: Batch = {}
-        for partner, names in (groups | {name: [name] for name in self._partners}).items():
-            own = draws if partner is None else draws.about(partner)
-            chosen = (
-                indices
-                if partner is None
-                else torch.from_numpy(self._partners[partner].draw(indices.numpy(), own))
-            )
+        for names, chosen, own in groups:
             rows, feeds = self._frame_rows(chosen), self.feeds
             if is_training and (redraw := self.part.frame.redraw):
                 fresh = self._encode(redraw(rows.numpy(), own.about("dataset").below(2**32)))
@@ -120,10 +117,8 @@ class Split:
         height, width = batch[self._images[0]].shape[2:]
         for name, feed in self.feeds.items():
             if isinstance(feed, PictureFeed):
-                own, is_mask = (
-                    draws.about(name) if name in self._partners else draws,
-                    isinstance(feed, MaskFeed),
-                )
+                own = draws.about(name) if name in self._partners else draws
+                is_mask = isinstance(feed, MaskFeed)
                 canvas = Canvas(own, height, width, is_mask, is_mask or not self._job.needs[name].is_input)
                 batch[name] = transform(step, batch[name], canvas)
 

@@ -43,6 +43,5 @@ def _split_text(title: str, corpus: Corpus, share: float) -> tuple[Part, Part | 
     def part(start: int, stop: int) -> Part:
         return Part.whole(Columns(title, {"text": Corpus(corpus.paths, start, stop)}))
 
-    return part(corpus.start, cut), part(
-        cut, corpus.start + length
-    ) if cut < corpus.start + length - 1 else None
+    stop = corpus.start + length
+    return part(corpus.start, cut), part(cut, stop) if stop - cut > 1 else None

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nnspec import drafts
 from nnspec.diagnostics import RunError
+from nnspec.drafts import discard_abandoned
 from nnspec.runfolder.folder import MANIFEST, RunFolder
 
 _LOCK = ".lock"
@@ -59,8 +59,7 @@ def locked(folder: RunFolder) -> Iterator[None]:
     except OSError as error:
         raise RunError(f"cannot write in {folder.path}: {error.strerror or error}") from error
     try:
-        for abandoned in folder.path.glob(f"{drafts.PREFIX}*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
+        discard_abandoned(folder.path, seconds=0)
         yield
     finally:
         lock.release()

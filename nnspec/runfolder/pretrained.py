@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,7 +42,7 @@ def learned_with(source: str) -> dict[str, Any]:
     run = RunFolder(file.parent)
     # A file that was merely put into a run's folder need not be that run's.
     is_own = run.exists and file.name in (BEST, LAST, START)
-    return run.learned() if is_own else {"fields": _exported_fields(file)}
+    return run.learned() if is_own else _exported(file)
 
 
 def inherited_split_seed(source: str | None, otherwise: int) -> int:
@@ -57,7 +58,10 @@ def expected_normalization(source: str | None, channels: int) -> tuple[list[floa
     try:
         for mean, std in _stated_normalizations(source, file):
             if isinstance(mean, list) and isinstance(std, list) and {len(mean), len(std)} <= {1, channels}:
-                return _for_each_channel(mean, channels), _for_each_channel(std, channels)
+                mean, std = _for_each_channel(mean, channels), _for_each_channel(std, channels)
+                if not all(map(math.isfinite, mean + std)) or min(std) <= 0:
+                    raise ValueError(f"its mean is {mean} and its deviation {std}")
+                return mean, std
     except (ValueError, TypeError, KeyError, AttributeError, NnspecError) as error:
         raise NnspecError(
             f"cannot read the normalization that comes with {source} ({error}); set data.normalize"
@@ -85,15 +89,17 @@ def _flat(values: Any) -> list[Any]:
     return [each for item in values for each in _flat(item)] if isinstance(values, list) else [values]
 
 
-def _exported_fields(file: Path) -> dict[str, Any]:
+def _exported(file: Path) -> dict[str, Any]:
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(file, "numpy") as opened:
             described = json.loads((opened.metadata() or {}).get(PREPROCESSING, "{}"))
-        return {**described.get("inputs", {}), **described.get("targets", {})}
+        fields = {**described.get("inputs", {}), **described.get("targets", {})}
+        seed = {"split_seed": int(described["split_seed"])} if "split_seed" in described else {}
+        return {"fields": fields} | seed
     except SafetensorError:
-        return {}
+        return {"fields": {}}
     except (ValueError, TypeError, AttributeError) as error:
         raise NnspecError(f"cannot read the {PREPROCESSING} that comes with {file} ({error})") from error
 

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,6 +184,13 @@ def test_an_npz_never_unpickles_and_damage_is_named():
         opened(dense([4]), saved(x=X, y=Y.astype(object)))
     with pytest.raises(DataError, match="damaged"):
         opened(dense([4]), write("d.npz", b"PK junk"))
+    whole = Path(saved(x=X, y=Y)).read_bytes()
+    for damaged in (b"XX" + whole[2:], whole.replace(b"x.npy", b"z.npy", 1)):
+        with pytest.raises(DataError, match="damaged"):
+            opened(dense([4]), write("d.npz", damaged))
+    np.save("d.npy", X)
+    with pytest.raises(DataError, match="damaged"):
+        opened(dense([4]), write("d.npy", Path("d.npy").read_bytes().replace(b"), }", b",  }")))
 
 
 @pytest.mark.parametrize(("last", "loss"), [((), "MSELoss"), (["Softplus"], "L1Loss")])

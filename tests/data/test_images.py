@@ -154,8 +154,11 @@ def test_one_deep_or_odd_image_is_cached_and_mentioned_like_the_rest(decoded):
 def test_a_damaged_or_unwritable_cache_does_no_harm(monkeypatch):
     first = opened(SPEC, class_folders("set")).fingerprint
     (path,) = storage.cache_folder("images").iterdir()
-    path.write_bytes(path.read_bytes()[:-1])
-    assert opened(SPEC, "set").fingerprint == first
+    whole = path.read_bytes()
+    for damaged in (whole[:-1], b"", b"\xff" * len(whole), whole[:500] + bytes(99) + whole[599:]):
+        path.write_bytes(damaged)
+        assert opened(SPEC, "set").fingerprint == first
+        assert path.read_bytes() == whole
     monkeypatch.setenv("NNSPEC_CACHE", str(write("a file", "")))
     assert opened(SPEC, "set").fingerprint == first
 

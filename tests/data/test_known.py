@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import io
+import os
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,15 +20,16 @@ SPEC = dense([1, 8, 8], **RAW)
 
 @pytest.fixture
 def server(monkeypatch):
-    """Answers from `pages`, and with 403 for anything else."""
-    pages, asked = {}, []
+    """Answers from `pages`, and with 403 for anything else. It hangs up within those in `broken`."""
+    pages, asked, broken = {}, [], set()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
             self.send_response(200 if self.path in pages else 403)
+            self.send_header("Content-Length", len(body := pages.get(self.path, b"")))
             self.end_headers()
-            self.wfile.write(pages.get(self.path, b""))
+            self.wfile.write(body[:20] if self.path in broken else body)
 
         def log_message(self, *_):
             pass
@@ -35,6 +37,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         http.pages, http.asked, http.url = pages, asked, f"http://127.0.0.1:{http.server_port}"
+        http.broken = broken
         checksums = {name: hashlib.md5(content).hexdigest() for name, content in idx_files().items()}
         addresses = (f"{http.url}/first/", f"{http.url}/second/")
         monkeypatch.setitem(
@@ -82,6 +85,44 @@ def test_a_wrong_download_is_refused_and_leaves_nothing(server, monkeypatch, bod
     assert not list(Path("sets/MNIST/raw").iterdir())
 
 
+def test_a_download_that_breaks_off_goes_on_with_the_files_that_are_missing(server, monkeypatch):
+    monkeypatch.delenv("NNSPEC_MIRROR")
+    offer(server, "first")
+    server.broken.add("/first/t10k-images-idx3-ubyte.gz")
+    with pytest.raises(DataError, match="broke off after 20 of"):
+        opened(SPEC, "mnist", data_dir="sets")
+    offer(server, "second")
+    server.asked.clear()
+    assert opened(SPEC, "mnist", data_dir="sets").fingerprint == opened(SPEC, idx_folder("own")).fingerprint
+    assert not [path for path in server.asked if "train" in path]
+
+
+def test_an_interrupted_download_leaves_nothing_for_long(server, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.delenv("NNSPEC_MIRROR")
+    offer(server, "first")
+    of_a_killed_process = write("sets/MNIST/raw/.partial-old/train-images-idx3-ubyte.gz", "half").parent
+    os.utime(of_a_killed_process, (0, 0))
+    monkeypatch.setattr(hashlib, "file_digest", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        opened(SPEC, "mnist", data_dir="sets")
+    assert not list(Path("sets/MNIST/raw").iterdir())
+
+
+def test_a_damaged_file_of_a_known_data_set_is_downloaded_again_once_it_is_removed(server, monkeypatch):
+    monkeypatch.delenv("NNSPEC_MIRROR")
+    offer(server, "first")
+    path = idx_folder("sets/MNIST/raw", packed=True) / "train-labels-idx1-ubyte.gz"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(DataError, match=rf"{path} is damaged.*remove it"):
+        opened(SPEC, "mnist", data_dir="sets")
+    path.unlink()
+    assert len(opened(SPEC, "mnist", data_dir="sets").train) == 20
+    assert server.asked == [f"/first/{path.name}"]
+
+
 def test_cifar_comes_from_its_binary_archive(server, monkeypatch):
     records = np.concatenate([np.arange(6, dtype=np.uint8)[:, None], noise(6, 3072)], 1)
     known, packed = DATASETS["cifar10"], io.BytesIO()
@@ -93,6 +134,10 @@ def test_cifar_comes_from_its_binary_archive(server, monkeypatch):
     checksums = dict.fromkeys(known.files, hashlib.sha1(records.tobytes()).hexdigest())
     monkeypatch.setitem(DATASETS, "cifar10", known._replace(files=checksums))
     monkeypatch.setenv("NNSPEC_MIRROR", server.url)
+    server.pages[f"/{known.archive}"] = packed.getvalue()[:-9000]
+    with pytest.raises(DataError, match="could not be downloaded"):
+        opened(dense([3, 32, 32], 10, **RAW), "CIFAR-10", data_dir="sets")
+    assert not list(Path("sets", known.folder).iterdir())
     server.pages[f"/{known.archive}"] = packed.getvalue()
     data = opened(dense([3, 32, 32], 10, **RAW), "CIFAR-10", data_dir="sets")
     images = everything(data.test)["input"]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -16,15 +18,21 @@ from nnspec.data.sources.binary import read_rows
 from nnspec.data.sources.objects import as_column
 from nnspec.diagnostics import DataError
 
-_DAMAGE = (zipfile.BadZipFile, ValueError, EOFError, zlib.error, NotImplementedError)
+# zipfile raises RuntimeError for a member that it cannot unpack, and NumPy tokenizes a header.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    RuntimeError,
+    ValueError,
+    EOFError,
+    SyntaxError,
+    tokenize.TokenError,
+)
 
 
 def npz_parts(path: Path, names: Sequence[str]) -> Parts:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.namelist() if member.endswith(".npy")]
-    except _DAMAGE as error:
-        raise DataError(f"{path} is no .npz file, or is damaged: {error}") from error
+    with _reading(str(path)), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.namelist() if member.endswith(".npy")]
     if not members:
         raise DataError(f"{path} holds no arrays")
     # Arrays that were saved without names stand for the fields in order.
@@ -35,7 +43,7 @@ def npz_parts(path: Path, names: Sequence[str]) -> Parts:
 
 
 def npy_parts(path: Path, name: str) -> Parts:
-    with path.open("rb") as file:
+    with _reading(str(path)), path.open("rb") as file:
         array = _read_array(file, str(path))
     return keyed_parts(str(path), {name: lambda: array})
 
@@ -68,22 +76,28 @@ def _place(key: str) -> tuple[str | None, str]:
     return (part_name(first), tail) if tail and part_name(first) else (None, key)
 
 
+@contextmanager
+def _reading(title: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise DataError(f"{title} is damaged, or is not in NumPy's format: {error}") from error
+
+
 def _read_member(path: Path, member: str) -> Any:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-        return _read_array(file, f"{path}: {member.removesuffix('.npy')}")
+    title = f"{path}: {member.removesuffix('.npy')}"
+    with _reading(title), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        return _read_array(file, title)
 
 
 def _read_array(file: IO[bytes], title: str) -> Any:
-    try:
-        first_version = np.lib.format.read_magic(file) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
-        shape, transposed, dtype = read(file)
-        if dtype.hasobject:
-            message = f"{title} holds Python objects, which only pickle could load"
-            raise DataError(f"{message}; save it as numbers, or as text with astype(str)")
-        if not shape:
-            raise DataError(f"{title} is a single value, but needs an entry for each sample")
-        rows = read_rows(file, dtype, shape[::-1] if transposed else shape)
-        return rows[:].T if transposed else rows if dtype.kind in "biuf" else rows[:]
-    except _DAMAGE as error:
-        raise DataError(f"{title} is damaged, or is no NumPy array: {error}") from error
+    first_version = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+    shape, transposed, dtype = read(file)
+    if dtype.hasobject:
+        message = f"{title} holds Python objects, which only pickle could load"
+        raise DataError(f"{message}; save it as numbers, or as text with astype(str)")
+    if not shape:
+        raise DataError(f"{title} is a single value, but needs an entry for each sample")
+    rows = read_rows(file, dtype, shape[::-1] if transposed else shape)
+    return rows[:].T if transposed else rows if dtype.kind in "biuf" else rows[:]

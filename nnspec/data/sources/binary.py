@@ -25,6 +25,7 @@ _IDX_NAME = re.compile(
     re.IGNORECASE,
 )
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_REPLACE = "replace it, or remove it to have a known data set downloaded again"
 _CIFAR_SIDE = 32
 _CIFAR_PIXELS = 3 * _CIFAR_SIDE**2
 
@@ -65,7 +66,7 @@ def _read_idx(path: Path) -> Rows:
                 raise ValueError("it is longer than its header says")
             return rows
     except (gzip.BadGzipFile, EOFError, ValueError, zlib.error) as error:
-        raise DataError(f"{path} is damaged: {error}; fetch or copy it again") from error
+        raise DataError(f"{path} is damaged: {error}; {_REPLACE}") from error
 
 
 def read_rows(file: IO[bytes] | BufferedIOBase, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Rows:
@@ -104,7 +105,8 @@ def _cifar_part(paths: Sequence[Path], label_bytes: int, classes: Sequence[str])
     sizes = [path.stat().st_size for path in paths]
     for path, size in zip(paths, sizes, strict=True):
         if not size or size % record:
-            raise DataError(f"{path} is damaged: it is no whole number of {record}-byte records")
+            problem = f"it is no whole number of {record}-byte records"
+            raise DataError(f"{path} is damaged: {problem}; {_REPLACE}")
     labels = []
 
     def images() -> Iterator[Array]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from nnspec.data.frame import PICTURE_SUFFIXES, Columns, Corpus, Frame, Labels, Pictures, part_name
@@ -141,23 +143,30 @@ class Finder:
 
     def __init__(self, table: Path) -> None:
         self._folder, self._part = table.parent, table.stem.lower()
-        self._by_name: dict[str, list[str]] | None = None
 
     def find(self, written: str) -> list[str]:
         """Every file that it may mean."""
         relative = written.replace("\\", "/")
-        if os.path.isfile(direct := os.path.join(self._folder, relative)):  # noqa: PTH113, PTH118
-            return [direct]
-        if self._by_name is None:
-            self._by_name = {}
-            for path in filter(is_picture, files_within(str(self._folder))):
-                name = path.rpartition(os.sep)[2].lower()
-                for key in (name, name.rpartition(".")[0]):
-                    self._by_name.setdefault(key, []).append(path)
-        tail = "/" + relative.lower().removeprefix("./")
-        named = self._by_name.get(tail.rpartition("/")[2], [])
+        # Cells come with their accents composed, and macOS names files with them apart.
+        for form in (relative, unicodedata.normalize("NFD", relative)):
+            if os.path.isfile(direct := os.path.join(self._folder, form)):  # noqa: PTH113, PTH118
+                return [direct]
+        within, _, name = _loose("/" + relative.removeprefix("./")).rpartition("/")
         # A written folder must match: cat/1.jpg is never dog/1.jpg.
-        within = tail.rpartition("/")[0]
-        found = [path for path in named if Path(path).parent.as_posix().lower().endswith(within)]
-        beside = [path for path in found if Path(path).parent.name.lower().startswith(self._part)]
-        return beside or found
+        found = [(folder, path) for folder, path in self._by_name.get(name, ()) if folder.endswith(within)]
+        beside = [path for folder, path in found if folder.rpartition("/")[2].startswith(self._part)]
+        return beside or [path for _, path in found]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[str, str]]]:
+        """Each picture's whole folder and its path, under its name with and without the ending."""
+        by_name: dict[str, list[tuple[str, str]]] = {}
+        for path in filter(is_picture, files_within(str(self._folder))):
+            folder, _, name = _loose(os.path.abspath(path)).rpartition("/")  # noqa: PTH100
+            for key in (name, name.rpartition(".")[0]):
+                by_name.setdefault(key, []).append((folder, path))
+        return by_name
+
+
+def _loose(path: str) -> str:
+    return unicodedata.normalize("NFC", path.replace(os.sep, "/").lower())

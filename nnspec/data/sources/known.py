@@ -7,7 +7,6 @@ import hashlib
 import os
 import shutil
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -17,6 +16,7 @@ from nnspec.data.frame import Parts
 from nnspec.data.log import Log
 from nnspec.data.sources.binary import cifar_parts, idx_parts
 from nnspec.diagnostics import DataError
+from nnspec.drafts import discard_abandoned, drafting
 
 _PACKAGED = Path(__file__).parent / "mnist_sample"
 _TIMEOUT = 30
@@ -54,13 +54,11 @@ def _download(name: str, root: Path, log: Log) -> Path:
     wanted = [known.archive] if known.archive else [f"{file}.gz" for file in _missing(known, folder)]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
-            for packed in wanted:
-                failures = _fetch_from_any(known, packed, Path(scratch), log)
-                if failures:
+        discard_abandoned(folder)
+        for packed in wanted:
+            with drafting(folder / packed) as draft:
+                if failures := _fetch_from_any(known, draft, log):
                     raise _unavailable(name, folder, wanted, failures)
-                for file in Path(scratch).iterdir():
-                    file.replace(folder / file.name)
     except OSError as error:
         raise _unavailable(name, folder, wanted, [f"cannot write to {folder}: {error.strerror}"]) from error
     log.note(f"downloaded {name} to {folder}")
@@ -74,18 +72,18 @@ def _addresses(known: KnownData, packed: str) -> list[str]:
     return mirrored or [address + packed for address in known.addresses]
 
 
-def _fetch_from_any(known: KnownData, packed: str, scratch: Path, log: Log) -> list[str]:
-    """Leaves the verified files in `scratch`. Returns what went wrong at each address if none worked."""
+def _fetch_from_any(known: KnownData, packed: Path, log: Log) -> list[str]:
+    """Leaves the verified files in its folder. Returns what went wrong where, if every address fails."""
     from http.client import HTTPException
 
     failures = []
-    for address in _addresses(known, packed):
+    for address in _addresses(known, packed.name):
         try:
-            _fetch(address, scratch / packed, log)
-            _unpack(known, scratch / packed)
+            _fetch(address, packed, log)
+            _unpack(known, packed)
         except (OSError, HTTPException, ValueError, EOFError, zlib.error, tarfile.TarError) as error:
             failures.append(f"{address}: {error}")
-            for leftover in scratch.iterdir():
+            for leftover in packed.parent.iterdir():
                 leftover.unlink()
         else:
             return []
@@ -101,6 +99,8 @@ def _fetch(address: str, path: Path, log: Log) -> None:
             while block := response.read(2**16):
                 advance(file.write(block))
                 _require_small(file.tell())
+        if size and file.tell() < size:
+            raise ValueError(f"the connection broke off after {file.tell():,} of {size:,} bytes")
 
 
 def _require_small(size: int) -> None:

@@ -22,6 +22,7 @@ from nnspec.data.storage import Array, Mapped, Rows, chunk_length
 from nnspec.diagnostics import DataError
 
 _SMALL_FILE = 2**24
+_LONGEST_PATH = 260
 _TOTAL = r"(?i)^((grand )?totals?|sum|summe|gesamt):?$"
 _LABEL_NAMES = ("label", "labels", "target", "class")
 
@@ -202,7 +203,8 @@ class Table(Frame):
             row = lost[0]
             problem = f"may mean {listing(found[row], most=3)}" if found[row] else "is no file"
             more = f" (nor are the files of {counted(len(lost) - 1, 'more row')} found)" if lost[1:] else ""
-            raise DataError(f"{self.where(row)}: {column} is {quoted(written[row])}, which {problem}{more}")
+            cell = quoted(written[row], _LONGEST_PATH)
+            raise DataError(f"{self.where(row)}: {column} is {cell}, which {problem}{more}")
         return [paths[0] for paths in found]
 
     def numbers(self, columns: Sequence[str]) -> Iterator[Array]:
