@@ -29,10 +29,12 @@ PathLike = str | os.PathLike[str]
 class Run:
     """A run's folder, opened. `train` and `load_run` make these."""
 
-    def __init__(self, path: PathLike, last: bool = False, device: str = "auto") -> None:
+    def __init__(
+        self, path: PathLike, last: bool = False, device: str = "auto", is_fresh: bool = False
+    ) -> None:
         self.path = Path(path)
         self._folder = RunFolder(path)
-        self._last, self._device = last, device
+        self._last, self._device, self._is_fresh = last, device, is_fresh
 
     @cached_property
     def spec(self) -> Spec:
@@ -63,10 +65,18 @@ class Run:
         return self._trained.plain_model()
 
     def evaluate(
-        self, data: Any = None, *, data_dir: PathLike | None = None, progress: bool = True
+        self,
+        data: Any = None,
+        *,
+        data_dir: PathLike | None = None,
+        all_samples: bool = False,
+        progress: bool = True,
     ) -> dict[str, Any]:
-        """The loss and the metrics, by class too. Without `data`, of the run's own held-out part."""
-        return self._trained.evaluate(data, absolute(data_dir), Console(progress))
+        """The loss and the metrics, by class too. Without `data`, of the run's own held-out part.
+
+        So too where `data` names the files that the run divided, unless `all_samples` is set.
+        """
+        return self._trained.evaluate(data, absolute(data_dir), all_samples, Console(progress))
 
     def predict(
         self,
@@ -100,7 +110,7 @@ class Run:
         graph = self.graph
         from nnspec.runner.trained import Trained
 
-        return Trained(self._folder, self.spec, graph, self._last, self._device)
+        return Trained(self._folder, self.spec, graph, self._last, self._device, self._is_fresh)
 
     def _read(self) -> Run:
         """Faults show now, and the run stays usable if its folder then moves."""
@@ -158,7 +168,9 @@ def train(
     job = Job(
         loaded, data, absolute(data_dir), None if out is None else Path(out), bool(stored), test, explain
     )
-    run = Run(session.train(job, devices, callback, progress).path, device=graph.recipe.train.device)
+    run = Run(
+        session.train(job, devices, callback, progress).path, device=graph.recipe.train.device, is_fresh=True
+    )
     # Another machine may not see the folder at all.
     return run if torchrun_rank() else run._read()
 

@@ -26,9 +26,12 @@ def encode(value: Any, name: str, parameter: Tensor, tensors: dict[str, Tensor])
         parts = [value._indices(), value._values()]
         return {"sparse": encode(parts, name, parameter, tensors), "coalesced": value.is_coalesced()}
     whole = value.full_tensor() if is_sharded(value) else value  # type: ignore[attr-defined]
+    # Stored as it lies in memory, it needs no copy.
+    is_permuted = whole.is_contiguous(memory_format=torch.channels_last) and not whole.is_contiguous()
+    whole = whole.permute(0, 2, 3, 1) if is_permuted else whole
     # safetensors refuses tensors that share memory, as step counts do. Copying the rest would double it.
     tensors[name] = whole.detach().to("cpu", copy=not whole.ndim).contiguous()
-    return {"tensor": name, "on_host": value.device != parameter.device}
+    return {"channels_last" if is_permuted else "tensor": name, "on_host": value.device != parameter.device}
 
 
 def decode(saved: Any, present: Any, parameter: Tensor, tensors: Mapping[str, Tensor]) -> Any:
@@ -50,7 +53,8 @@ def decode(saved: Any, present: Any, parameter: Tensor, tensors: Mapping[str, Te
         return torch.sparse_coo_tensor(
             indices, values, parameter.shape, is_coalesced=saved["coalesced"], check_invariants=True
         )
-    tensor = tensors[saved["tensor"]]
+    is_permuted = "channels_last" in saved
+    tensor = tensors[saved["channels_last"]].permute(0, 3, 1, 2) if is_permuted else tensors[saved["tensor"]]
     if present is None and tensor.shape == parameter.shape and not saved["on_host"]:
         # Fused kernels walk a parameter and its state through memory together, so the strides must agree.
         present = torch.empty_like(parameter, dtype=tensor.dtype)

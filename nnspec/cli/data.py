@@ -8,7 +8,15 @@ from typing import Annotated
 import typer
 
 from nnspec.api.data import inspect_data
-from nnspec.cli.options import JsonOption, PluginOption, SetOption, SpecArgument, open_spec, print_json
+from nnspec.cli.options import (
+    DataOption,
+    JsonOption,
+    PluginOption,
+    SetOption,
+    SpecArgument,
+    open_spec,
+    print_json,
+)
 from nnspec.cli.runs import DataDir
 from nnspec.cli.specs import checked_graph
 from nnspec.runner.console import Console
@@ -16,7 +24,7 @@ from nnspec.runner.console import Console
 
 def data(
     spec: SpecArgument,
-    data: Annotated[str | None, typer.Option(help="A data set's name, a folder or a file.")] = None,
+    data: DataOption = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A picture file for the grid.")] = None,
     samples: Annotated[int, typer.Option(min=1, max=1024, help="How many samples the grid shows.")] = 32,
     data_dir: DataDir = None,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nnspec.diagnostics import printable
+from nnspec.drafts import drafting
 from nnspec.runner.console import show_values
 
 _WIDEST_SHOWN_CONFUSION = 30
@@ -50,7 +51,11 @@ def show_prediction(row: Mapping[str, Any]) -> str:
 
 
 def write_predictions(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
+    # A file's name need not be valid text.
+    with (
+        drafting(path.resolve()) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         if path.suffix.lower() == ".json":
             json.dump(rows, file, ensure_ascii=False)
             return

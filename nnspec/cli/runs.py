@@ -11,11 +11,13 @@ from nnspec.api import runs
 from nnspec.catalog.data import CONTINUED_TOKENS
 from nnspec.cli.memory import keep_freed_memory
 from nnspec.cli.options import (
+    DataOption,
     JsonOption,
     PluginOption,
     SetOption,
     SpecArgument,
     assignments,
+    data_option,
     load_plugins,
     print_json,
 )
@@ -33,7 +35,7 @@ Last = Annotated[bool, typer.Option("--last", help="Use the last weights, not th
 
 def train(
     spec: SpecArgument,
-    data: Annotated[str | None, typer.Option(help="A data set's name, a folder or a file.")] = None,
+    data: DataOption = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The run's folder; else runs/NAME-N.")
     ] = None,
@@ -92,7 +94,11 @@ def train(
 
 def evaluate(
     run: RunPath,
-    data: Annotated[str | None, typer.Option(help="What to score, in place of the run's test set.")] = None,
+    data: Annotated[str | None, data_option("What to score, in place of the run's test set.")] = None,
+    all_samples: Annotated[
+        bool,
+        typer.Option("--all", help="Score all of a --data without parts, even if the run trained on it."),
+    ] = False,
     data_dir: DataDir = None,
     device: Device = None,
     last: Last = False,
@@ -105,7 +111,7 @@ def evaluate(
     """
 
     load_plugins(plugin)
-    scores = runs.load_run(run, last=last, device=device or "auto").evaluate(data, data_dir=data_dir)
+    scores = runs.Run(run, last, device or "auto").evaluate(data, data_dir=data_dir, all_samples=all_samples)
     if as_json:
         print_json(scores)
     else:
@@ -145,7 +151,7 @@ def predict(
     if output and output.resolve() in {Path(file).resolve() for file in kept if file}:
         raise typer.BadParameter("would overwrite an input, the run or its data", param_hint="--output")
     load_plugins(plugin)
-    rows = runs.load_run(run, last=last, device=device or "auto").predict(
+    rows = runs.Run(run, last, device or "auto").predict(
         files, length=length, temperature=temperature, seed=seed
     )
     if output:

@@ -31,7 +31,7 @@ def main() -> None:
         job = Job(spec, orders.source, orders.data_dir, out, orders.resumes, orders.scores_test)
         data = open_job_data(job, progress=False)
     except NnspecError as error:
-        orders.reply.write_text(str(error), encoding="utf-8")
+        orders.report(error)
         sys.exit(1)
     orders.reply.touch()
     # The chief tells the user why a run ended.
@@ -39,8 +39,7 @@ def main() -> None:
         try:
             take_part(job, data, world, Console(shown=False))
         except NnspecError as error:
-            with suppress(FileNotFoundError):
-                orders.reply.write_text(str(error), encoding="utf-8")
+            orders.report(error)
 
 
 def _end_with_chief() -> None:

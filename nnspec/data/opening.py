@@ -27,6 +27,7 @@ from nnspec.data.splitting import split_off
 from nnspec.data.storage import Array, data_folder
 from nnspec.diagnostics import DataError
 from nnspec.graph import Graph
+from nnspec.runfolder.folder import Manifest
 from nnspec.runfolder.pretrained import inherited_split_seed
 from nnspec.spec import Spec, folder_of
 from nnspec.validator import resolve
@@ -58,17 +59,21 @@ class Data:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of what the model gets, so that moving or saving the files again does not change it."""
-        digest, sums = hashlib.sha256(), dict[Feed, int]()
-        for name, split in self.splits.items():
-            for feed in split.feeds.values():
-                if feed not in sums:
-                    sums[feed] = 0
-                    for piece in feed.contents():
-                        sums[feed] = zlib.crc32(piece.data, sums[feed])
-            digest.update(json.dumps([name, [sums[feed] for feed in split.feeds.values()]]).encode())
-            digest.update(split.part.rows.astype("<i8").data)
-        return digest.hexdigest()[:32]
+        return _fingerprint(self.splits)
+
+
+def _fingerprint(splits: Mapping[str, Split]) -> str:
+    """Of what the model gets, so that moving or saving the files again does not change it."""
+    digest, sums = hashlib.sha256(), dict[Feed, int]()
+    for name, split in splits.items():
+        for feed in split.feeds.values():
+            if feed not in sums:
+                sums[feed] = 0
+                for piece in feed.contents():
+                    sums[feed] = zlib.crc32(piece.data, sums[feed])
+        digest.update(json.dumps([name, [sums[feed] for feed in split.feeds.values()]]).encode())
+        digest.update(split.part.rows.astype("<i8").data)
+    return digest.hexdigest()[:32]
 
 
 def open_data(
@@ -92,12 +97,7 @@ def open_data(
             restore(job, learned)
         else:
             job.coders = match_fields(train.frame, job)
-        if job.settings.split_seed is not None:
-            seed = job.settings.split_seed
-        elif learned:
-            seed = learned.get("split_seed", seed)
-        else:
-            seed = inherited_split_seed(job.graph.recipe.train.weights_path, seed)
+        seed = _split_seed(job, learned, seed)
         parts = _divide(job, train, available, seed)
         counts = learned["sets"] if learned else _learn(job, parts["train"])
         spec = _apply(counts, spec, job)
@@ -127,22 +127,50 @@ def open_scored(
     *,
     data_dir: Folder = None,
     progress: bool = False,
-    trained_on: str | None = None,
+    trained_on: Manifest | None = None,
 ) -> Split:
-    """The source's test part, else its validation part, else all of it."""
+    """The source's test part, else its validation part, else all of it but what that run trained on."""
     job = restore(Job(graph, Log(progress)), learned)
     with explaining_files():
         parts = _read(job, source, data_dir)
-        part = _with_targets(job, _require_samples(held_out(parts)))
-        if (
-            parts.keys() == {"train"}
-            and isinstance(source, str | os.PathLike)
-            and name_of(source) == trained_on
-        ):
-            job.log.note(
-                f"the run trained on {_title(source)}; leave --data out to score only what it held out"
+        whole = _encode(job, {"test": _with_targets(job, _require_samples(held_out(parts)))})["test"]
+        if trained_on is None or parts.keys() != {"train"} or not isinstance(source, str | os.PathLike):
+            return whole
+        splits = _divided_again(job, whole, _split_seed(job, learned, graph.recipe.train.seed))
+    title = _title(source)
+    if _fingerprint(splits) != trained_on.fingerprint:
+        if trained_on.source and Path(name_of(source)).resolve() == Path(trained_on.source).resolve():
+            raise DataError(
+                f"the run trained on {title}, which has changed since, so what it held out is not known; "
+                "give the new samples on their own, or score all with --all"
             )
-        return _encode(job, {"test": part})["test"]
+        return whole
+    if held := splits.get("test") or splits.get("val"):
+        job.log.note(
+            f"the run trained on {title}, so this scores what it held out; --all scores every sample"
+        )
+        return held
+    job.log.note(f"the run trained on all of {title}, so this does not show how it does on new samples")
+    return whole
+
+
+def _divided_again(job: Job, whole: Split, seed: int) -> dict[str, Split]:
+    """The parts that training would make of it. It may be other data, so they get no notes or errors."""
+    notes = list(job.log.notes)
+    try:
+        return _encode(job, _divide(job, whole.part, {}, seed), {whole.part.frame: whole.feeds})
+    except DataError:
+        return {}
+    finally:
+        job.log.notes[:] = notes
+
+
+def _split_seed(job: Job, learned: Mapping[str, Any] | None, otherwise: int) -> int:
+    if job.settings.split_seed is not None:
+        return job.settings.split_seed
+    if learned:
+        return int(learned.get("split_seed", otherwise))
+    return inherited_split_seed(job.graph.recipe.train.weights_path, otherwise)
 
 
 def _own_source(job: Job, spec: Spec) -> str | Path:
@@ -273,8 +301,10 @@ def _check_augmentation(job: Job) -> None:
                 )
 
 
-def _encode(job: Job, parts: Mapping[str, Part]) -> dict[str, Split]:
-    encoded: dict[Frame, dict[str, Feed]] = {}
+def _encode(
+    job: Job, parts: Mapping[str, Part], ready: Mapping[Frame, Mapping[str, Feed]] | None = None
+) -> dict[str, Split]:
+    encoded = dict(ready or {})
     encode = partial(encode_fields, list(job.coders.values()))
     splits = {}
     for name, part in parts.items():

@@ -9,7 +9,7 @@ import math
 import os
 import shlex
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,7 +98,7 @@ class RunFolder:
         return result
 
     def history(self) -> list[Row]:
-        with self.reading(HISTORY) as path, path.open(newline="", encoding="utf-8") as file:
+        with self.reading(HISTORY) as path, path.open(newline="", encoding="utf-8-sig") as file:
             rows = [
                 {key: json.loads(cell) for key, cell in row.items() if cell != ""}
                 for row in csv.DictReader(file)
@@ -138,13 +138,15 @@ class RunFolder:
         self.write_text(name, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
     def write_text(self, name: str, text: str) -> None:
-        self.write(name, lambda path: path.write_text(text, encoding="utf-8", newline=""))
+        with self.writing(name) as draft:
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
-    def write(self, name: str, fill: Callable[[Path], object]) -> None:
-        """Has `fill` write a draft, which then takes the file's place."""
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Gives a draft, which then takes the file's place."""
         try:
             with drafting(self.path / name) as draft:
-                fill(draft)
+                yield draft
         except OSError as error:
             raise RunError(f"cannot write {self.path / name}: {error.strerror or error}") from error
 

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from nnspec.diagnostics import RunError
+from nnspec.diagnostics import NnspecError, RunError
 from nnspec.runner.parallel import ParallelReplica
 from nnspec.runner.world import Replica, World
 
@@ -50,6 +50,18 @@ class Group(World):
             return json.dumps(action()).encode()
 
         result: T = json.loads(self._from_chief(encoded))
+        return result
+
+    def on_each(self, action: Callable[[], T]) -> T:
+        """Each gets its own result, or all stop with the error of one."""
+        try:
+            result = action()
+        except NnspecError as error:
+            self.gather(str(error))
+            raise
+        for rank, failure in enumerate(self.gather("")):
+            if failure:
+                raise RunError(f"process {rank} failed: {failure}")
         return result
 
     def tensors_from_chief(self, read: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:

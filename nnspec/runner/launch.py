@@ -12,7 +12,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ import torch.distributed as dist
 from nnspec.catalog import plugins
 from nnspec.data import Data
 from nnspec.diagnostics import RunError
+from nnspec.drafts import drafting
 from nnspec.runner.devices import choose_device
 from nnspec.runner.distributed import Group
 from nnspec.runner.job import Job
@@ -54,6 +55,11 @@ class Orders(NamedTuple):
     def reply(self) -> Path:
         """The worker makes this file once it is ready, and writes any error of its own into it."""
         return Path(self.meeting_place, f"reply-{self.rank}")
+
+    def report(self, error: Exception) -> None:
+        """In one step, since the chief would take an empty reply for readiness, and wait for the worker."""
+        with suppress(FileNotFoundError), drafting(self.reply) as draft:
+            draft.write_text(str(error), encoding="utf-8", errors="backslashreplace")
 
 
 @contextmanager
@@ -163,7 +169,8 @@ def _worker(orders: Orders) -> Iterator[subprocess.Popen[bytes]]:
 def _require_alive(everyone: list[Orders], workers: list[subprocess.Popen[bytes]]) -> None:
     for orders, worker in zip(everyone, workers, strict=True):
         error = orders.reply.read_text(encoding="utf-8") if orders.reply.exists() else ""
-        if error or worker.poll():
+        has_ended = worker.poll() is not None and (worker.returncode or not orders.reply.exists())
+        if error or has_ended:
             raise RunError(
                 f"process {orders.rank} failed: {error or f'it ended with status {worker.returncode}'}"
             )

@@ -19,12 +19,11 @@ _SUMS_FOR = {
     **dict.fromkeys(("mae", "mse", "rmse", "r2"), "errors"),
     "top5": "top5",
     "perplexity": "surprises",
-    "confusion": "confusion",
 }
 
 
 class Meter:
-    """`measures` may also hold "confusion". Scores have their class axis last."""
+    """Scores have their class axis last."""
 
     def __init__(
         self,
@@ -39,7 +38,7 @@ class Meter:
         self._to_units = to_units
         self.is_binary = is_binary(term, is_exclusive)
         self._sums = {"edits"} if term.kind == "sequence" else {_SUMS_FOR[measure] for measure in measures}
-        self.waits_up_to = 2**14 if self._sums <= {"classes", "top5", "confusion"} else 2**10
+        self.waits_up_to = 2**14 if self._sums <= {"classes", "top5"} else 2**10
         """Scores with no more elements than this cost less when many batches are measured at once."""
         if "surprises" in self._sums:
             # The last bit of a logarithm may depend on its place in the tensor.
@@ -66,9 +65,6 @@ class Meter:
         if self._sums - {"errors"}:
             predicted, actual, count = self.classes(scores, target)
             rows["classes"] = statistics.class_counts(predicted, actual, count)
-            if "confusion" in self._sums:
-                cells = statistics.count_bins(actual * count + predicted, actual != NOTHING, count * count)
-                rows["confusion"] = cells.view(1, count, count)
             if "top5" in self._sums:
                 rows["top5"] = statistics.top5_hits(scores, actual)
             if "surprises" in self._sums:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +27,7 @@ from nnspec.runner.tally import Tally, field_of
 
 _MOST_MISTAKES = 16
 _WIDEST_CONFUSION = 1000
+_BATCHES_UNSETTLED = 32
 
 Pause = Callable[[], object]
 """Called before each batch, to end the scoring by raising."""
@@ -51,7 +54,8 @@ class Scorer:
 
     def review(self, pause: Pause) -> tuple[Row, dict[str, Any]]:
         """The metrics, and for a classifier also its classes, its confusion and its worst mistakes."""
-        objective, details = self._network.objective, {"samples": len(self._split)}
+        objective = self._network.objective
+        details: dict[str, Any] = {"samples": len(self._split)}
         index = next(
             (index for index, term in enumerate(objective.terms) if _class_count(term, self._codec)), None
         )
@@ -67,7 +71,10 @@ class Scorer:
         names += [f"(output {number})" for number in range(len(names), shown)]
         gathered = (Mistake(*mistake) for own in self._network.world.gather(review.worst) for mistake in own)
         mistakes = [self._describe(mistake, names) for mistake in _worst(list(gathered))]
-        return review.results(), details | _by_class(review.sums(index), names) | {"mistakes": mistakes}
+        details["per_class"] = _by_class(review.sums(index)["classes"], names)
+        if len(names) <= _WIDEST_CONFUSION:
+            details["confusion"] = _matrix(self._network.world.gather(list(review.pairs.items())), len(names))
+        return review.results(), details | {"mistakes": mistakes}
 
     @torch.no_grad()
     def _fill(self, tally: Tally, pause: Pause, announce: Callable[[Tensor], None] | None = None) -> None:
@@ -83,7 +90,7 @@ class Scorer:
                 announce(own)
             with network.replica.piece(is_last=True, is_repeated=len(indices) < world.size):
                 network.replica.forward(self._split.batch(own), tally if counts else None)
-            if number % 256 == 0:
+            if number % _BATCHES_UNSETTLED == 0:
                 tally.settle()
         tally.load_state(world.gather(tally.state()))
 
@@ -113,13 +120,13 @@ def defined(results: Row) -> dict[str, float | None]:
 
 
 class _Review(Tally):
-    """Also keeps the wrong answers that the model was surest of."""
+    """Also counts what was taken for what, and keeps the wrong answers that the model was surest of."""
 
     def __init__(self, network: Network, metrics: list[Metric], codec: Codec, index: int) -> None:
-        term = network.objective.terms[index]
-        measure = "confusion" if _class_count(term, codec) <= _WIDEST_CONFUSION else "accuracy"
-        super().__init__(network.objective, metrics, codec, [(measure, index)])
+        super().__init__(network.objective, metrics, codec, [("accuracy", index)])
         self._index = index
+        self.pairs: Counter[tuple[int, int]] = Counter()
+        """By the actual and the predicted class."""
         self.worst: list[Mistake] = []
 
     def expect(self, indices: Tensor) -> None:
@@ -129,7 +136,11 @@ class _Review(Tally):
         super().add(tensors, batch, losses)
         meter = self.meters[self._index]
         pair: Any = self._objective.operands(self._index, tensors, batch)
-        predicted, actual, _ = meter.classes(*pair)
+        predicted, actual, count = meter.classes(*pair)
+        cells, sizes = (actual * count + predicted)[actual != NOTHING].unique(return_counts=True)
+        self.pairs.update(
+            {divmod(cell, count): size for cell, size in zip(cells.tolist(), sizes.tolist(), strict=True)}
+        )
         if actual.numel() != len(self._positions):
             return
         chances = meter.predictions(pair[0])
@@ -158,20 +169,21 @@ def _class_count(term: LossTerm, codec: Codec) -> int:
     )
 
 
-def _by_class(sums: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, Any]:
-    counts = zip(names, *sums["classes"].long().tolist(), strict=False)
-    details: dict[str, Any] = {
-        "per_class": [
-            {
-                "class": name,
-                "samples": present,
-                "accuracy": right / present if present else None,
-                "precision": right / predicted if predicted else None,
-                "iou": right / (present + predicted - right) if present or predicted else None,
-            }
-            for name, right, present, predicted in counts
-        ]
-    }
-    if "confusion" in sums:
-        details["confusion"] = sums["confusion"][: len(names), : len(names)].long().tolist()
-    return details
+def _by_class(sums: Tensor, names: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "class": name,
+            "samples": present,
+            "accuracy": right / present if present else None,
+            "precision": right / predicted if predicted else None,
+            "iou": right / (present + predicted - right) if present or predicted else None,
+        }
+        for name, right, present, predicted in zip(names, *sums.long().tolist(), strict=False)
+    ]
+
+
+def _matrix(of_processes: list[list[tuple[tuple[int, int], int]]], classes: int) -> list[list[int]]:
+    matrix = [[0] * classes for _ in range(classes)]
+    for (actual, predicted), count in chain(*of_processes):
+        matrix[actual][predicted] += count
+    return matrix

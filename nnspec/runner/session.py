@@ -43,7 +43,7 @@ from nnspec.runner.randomness import Randomness, isolated
 from nnspec.runner.scoring import Scorer, defined
 from nnspec.runner.state import TrainingState
 from nnspec.runner.torchrun import torchrun_rank
-from nnspec.runner.weights import write_weights
+from nnspec.runner.weights import weight_files, write_files
 from nnspec.runner.world import World
 from nnspec.version import __version__
 
@@ -54,17 +54,19 @@ def train(job: Job, devices: int, callback: Callback | None, progress: bool) -> 
     is_launched, is_chief = rank is not None, not rank
     if job.out and not job.resumes and not is_launched:
         claim.require_free(job.out)
-    data = open_job_data(job, progress and is_chief)
-    with ExitStack() as stack:
-        world = World()
-        if is_launched or devices > 1:
-            from nnspec.runner import launch
+    console = Console(progress and is_chief)
+    if not is_launched and devices == 1:
+        return take_part(job, open_job_data(job, console.shown), World(), console, callback)
+    from nnspec.runner import launch
 
-            joining = (
-                launch.join_torchrun(devices) if is_launched else launch.start_workers(job, data, devices)
-            )
-            world = stack.enter_context(joining)
-        return take_part(job, data, world, Console(progress and is_chief), callback)
+    if is_launched:
+        # Had it not joined yet, a process that lacks the data would keep the others waiting for half an hour.
+        with launch.join_torchrun(devices) as group:
+            data = group.on_each(lambda: open_job_data(job, console.shown))
+            return take_part(job, data, group, console, callback)
+    data = open_job_data(job, console.shown)
+    with launch.start_workers(job, data, devices) as group:
+        return take_part(job, data, group, console, callback)
 
 
 def take_part(
@@ -101,9 +103,10 @@ class _Session:
         self._console.notes(data.notes)
         if self._settings.tensorboard:
             board.require_tensorboard()
+        # Processes that disagree on whether they resume would wait for each other in different calls.
+        self._require_agreement()
         if self._stored:
             self._lock(self._stored)
-        self._require_agreement()
         chosen = self._plan()
         state = self._state(chosen)
         monitor = _monitor(state, self._metrics, has_validation=bool(data.val))
@@ -119,7 +122,9 @@ class _Session:
             callbacks.insert(0, self._stack.enter_context(board.logging_to(folder)))
         with loop.guarded():
             ending = loop.run(callbacks)
-            state.network.weights.load_file(folder, BEST)
+            # A callback may have changed the weights since they were saved.
+            if world.any(bool(callback or state.average) or not state.progress.is_at_best):
+                state.network.weights.load_file(folder, BEST)
             scores = self._final_scores(state, loop.heed_signals)
         world.on_chief(
             lambda: self._finish(folder, self._result(folder, state, chosen, monitor, ending) | scores)
@@ -194,7 +199,7 @@ class _Session:
             folder.write_json(LEARNED, data.learned)
             folder.write_text(HISTORY, "")
             if first:
-                write_weights(folder, START, first)
+                write_files(folder, weight_files(START, first))
             folder.write_manifest(manifest)
 
         folder = RunFolder(

@@ -20,7 +20,7 @@ from nnspec.runner.network import Network
 from nnspec.runner.randomness import Randomness, derive
 from nnspec.runner.step import Step
 from nnspec.runner.tally import Tally
-from nnspec.runner.weights import read_tensors, write_tensors, write_weights
+from nnspec.runner.weights import Files, read_tensors, weight_files, write_files
 
 Tensors = dict[str, Tensor]
 
@@ -47,6 +47,11 @@ class Progress:
     cost_to_beat: float | None = None
     """As `best_cost`, but moved only by gains that early stopping counts."""
     stale_epochs: int = 0
+
+    @property
+    def is_at_best(self) -> bool:
+        """The best epoch has just ended."""
+        return 0 < self.epoch == self.best_epoch and not self.position
 
 
 class TrainingState:
@@ -75,14 +80,8 @@ class TrainingState:
         self.randomness.seed(derive(seed, "step", self.progress.step, self.network.world.rank))
 
     def save(self, folder: RunFolder) -> None:
-        world = self.network.world
         checkpoint = self._checkpoint()
-
-        def write() -> None:
-            write_tensors(folder, CHECKPOINT, checkpoint)
-            self._publish(folder, checkpoint)
-
-        world.on_chief(write)
+        self.network.world.on_chief(lambda: self._publish(folder, checkpoint, {CHECKPOINT: checkpoint}))
 
     def _checkpoint(self) -> Tensors:
         """Raises Diverged rather than give weights that are not finite."""
@@ -137,7 +136,7 @@ class TrainingState:
             elif self.progress.position:
                 self.reseed()
                 self.tally.load_state(process["tally"] for process in processes if world.is_chief)
-        world.on_chief(lambda: self._publish(folder, checkpoint))
+        world.on_chief(lambda: self._publish(folder, checkpoint, {}))
 
     def _check_length(self, planned: int) -> None:
         steps = self.timetable.steps
@@ -151,11 +150,10 @@ class TrainingState:
                 f"{planned} steps: start a new run, with --weights set to this run's {LAST}"
             )
 
-    def _publish(self, folder: RunFolder, checkpoint: Tensors) -> None:
+    def _publish(self, folder: RunFolder, checkpoint: Tensors, first: Files) -> None:
         progress, weights = self.progress, _part(checkpoint, "weights")
-        if progress.epoch and progress.epoch == progress.best_epoch and not progress.position:
-            write_weights(folder, BEST, weights | _part(checkpoint, "average"))
-        write_weights(folder, LAST, weights)
+        best = weight_files(BEST, weights | _part(checkpoint, "average")) if progress.is_at_best else {}
+        write_files(folder, first | best | weight_files(LAST, weights))
         folder.write_text(HISTORY, progress.history)
 
 

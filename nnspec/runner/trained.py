@@ -27,7 +27,10 @@ from nnspec.spec import Spec
 
 
 class Trained:
-    def __init__(self, folder: RunFolder, spec: Spec, graph: Graph, last: bool, device: str) -> None:
+    def __init__(
+        self, folder: RunFolder, spec: Spec, graph: Graph, last: bool, device: str, is_fresh: bool
+    ) -> None:
+        """`is_fresh` weights were written by this process, and are not read through to verify them."""
         self._folder, self._spec, self._graph = folder, spec, graph
         self._device = choose_device(device)
         self._learned = folder.learned()
@@ -35,7 +38,7 @@ class Trained:
         if not has_epochs and not (folder.path / LAST).exists():
             raise RunError(f"{folder.path} has no weights yet; go on with: {folder.resume_command}")
         self._file = BEST if has_epochs and not last else LAST
-        self._saved = read_weights(folder, self._file)
+        self._saved = read_weights(folder, self._file, verify=not is_fresh)
 
     def plain_model(self) -> nn.Module:
         """A module of its own, which nothing else here lowers or moves."""
@@ -44,9 +47,11 @@ class Trained:
         Weights(model).fill(self._folder, self._file, self._saved)
         return model.eval()
 
-    def evaluate(self, source: Any, data_dir: str | None, console: Console) -> dict[str, Any]:
+    def evaluate(
+        self, source: Any, data_dir: str | None, all_samples: bool, console: Console
+    ) -> dict[str, Any]:
         with explaining_memory(), isolated(self._device) as randomness:
-            split = self._scored_split(source, data_dir, console)
+            split = self._scored_split(source, data_dir, all_samples, console)
             metrics = choose_metrics(self._graph.recipe.losses, self._graph.recipe.train.metrics)
             results, details = Scorer(self._network, split, metrics, self._codec, randomness).review(
                 lambda: None
@@ -79,7 +84,12 @@ class Trained:
                 outputs[position] = scores.movedim(-1, term.dim or -1)
         return outputs
 
-    def _scored_split(self, source: Any, data_dir: str | None, console: Console) -> Split:
+    def _scored_split(self, source: Any, data_dir: str | None, all_samples: bool, console: Console) -> Split:
+        manifest = self._folder.manifest()
+        if source is None and manifest.source is None:
+            raise RunError(f"{self._folder.path} was trained on data from Python: pass the samples to score")
+        if source is None and all_samples:
+            raise RunError("--all scores all of the source that --data names, so it needs that too")
         if source is not None:
             split = open_scored(
                 self._graph,
@@ -87,13 +97,13 @@ class Trained:
                 source,
                 data_dir=data_dir,
                 progress=console.shown,
-                trained_on=self._folder.manifest().source,
+                trained_on=None if all_samples else manifest,
             )
             console.notes(split.notes)
             return split
         data = open_stored_data(self._folder, self._spec, None, data_dir, console.shown)
         # Split anew, changed data would put samples that were trained on among the scored ones.
-        if data.fingerprint != self._folder.manifest().fingerprint:
+        if data.fingerprint != manifest.fingerprint:
             raise RunError(f"{data.source} has changed since the run began: name what to score with --data")
         held_out = data.test or data.val
         if not held_out:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,7 +15,12 @@ from torch import Tensor, nn
 from nnspec.runfolder.folder import RunFolder
 from nnspec.runner.world import World
 
+Files = dict[str, dict[str, Tensor]]
+"""The tensors of each file."""
+
 _OF_LOSS = "loss:"
+_WRITERS = 2
+"""A checkpoint is about as large as the weight files together."""
 
 
 class Weights:
@@ -76,32 +81,37 @@ class Weights:
                 raise ValueError(f"it holds {unused[0]}, which the spec does not have")
 
 
-def read_weights(folder: RunFolder, name: str) -> dict[str, Tensor]:
-    has_more = (folder.path / _loss_file(name)).exists()
-    return read_tensors(folder, name) | (read_tensors(folder, _loss_file(name)) if has_more else {})
+def read_weights(folder: RunFolder, name: str, verify: bool = True) -> dict[str, Tensor]:
+    names = [name, _loss_file(name)] if (folder.path / _loss_file(name)).exists() else [name]
+    return {key: tensor for file in names for key, tensor in read_tensors(folder, file, verify).items()}
 
 
-def write_weights(folder: RunFolder, name: str, tensors: Mapping[str, Tensor]) -> None:
+def weight_files(name: str, tensors: Mapping[str, Tensor]) -> Files:
     """What the losses own goes beside the file, which then fits the plain module."""
     of_losses = {key: tensor for key, tensor in tensors.items() if key.startswith(_OF_LOSS)}
-    if of_losses:
-        write_tensors(folder, _loss_file(name), of_losses)
-    write_tensors(folder, name, {key: tensor for key, tensor in tensors.items() if key not in of_losses})
+    of_model = {key: tensor for key, tensor in tensors.items() if key not in of_losses}
+    return ({_loss_file(name): of_losses} if of_losses else {}) | {name: of_model}
 
 
-def write_tensors(folder: RunFolder, name: str, tensors: dict[str, Tensor]) -> None:
-    def fill(path: Path) -> None:
+def write_files(folder: RunFolder, files: Files) -> None:
+    """They are written side by side. Once all are whole, they take their places in this order."""
+
+    def fill(name: str) -> None:
         with _failing_as(OSError):
-            save_file(tensors, path, {"crc32": _checksum(tensors)})
+            save_file(files[name], drafts[name], {"crc32": _checksum(files[name])})
 
-    folder.write(name, fill)
+    with ExitStack() as stack:
+        drafts = {name: stack.enter_context(folder.writing(name)) for name in reversed(files)}
+        with ThreadPoolExecutor(_WRITERS) as pool:
+            list(pool.map(fill, files))
 
 
-def read_tensors(folder: RunFolder, name: str) -> dict[str, Tensor]:
+def read_tensors(folder: RunFolder, name: str, verify: bool = True) -> dict[str, Tensor]:
+    """They are mapped, so they take no memory until they are verified or used."""
     with folder.reading(name) as path, _failing_as(ValueError), safe_open(path, "pt") as file:
         tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         expected = (file.metadata() or {}).get("crc32")
-        if expected and expected != _checksum(tensors):
+        if verify and expected and expected != _checksum(tensors):
             raise ValueError("its content does not match its checksum")
         return tensors
 

@@ -1,5 +1,6 @@
 """What a newcomer gets wrong, or tries first, with the commands that need data."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from typer.testing import CliRunner
 
 import nnspec
 from nnspec.cli import make_app
-from nnspec.diagnostics import RunError
+from nnspec.diagnostics import DataError, RunError
 from tests.data.support import embedded, write
 
 SPEC = 'input = [1]\nlayers = [{ type = "Linear", out_features = 2 }, "ReLU"]\n'
@@ -66,6 +67,22 @@ def test_a_language_model_writes_as_much_as_is_asked():
     assert run.predict("a", temperature=1e-9, length=3)[0]["continuation"] == "b\na"
 
 
-def test_scoring_the_training_data_says_so():
+def test_naming_the_training_data_scores_what_was_held_out():
+    def samples(options):
+        return json.loads(invoke(f"eval run --json {options}").stdout)["samples"]
+
     nnspec.train("net.toml", "rows.csv", out="run", epochs=1, progress=False)
-    assert "the run trained on rows.csv" in invoke("eval run --data rows.csv").stderr
+    write("copy.csv", Path("rows.csv").read_text().replace(",", ";"))
+    write("new.csv", "x,label\n" + "1,a\n3,b\n" * 9)
+    assert [samples(f"--data {name}.csv") for name in ("rows", "copy", "new")] == [2, 2, 18]
+    assert samples("--data rows.csv --all") == 18
+    write("rows.csv", Path("rows.csv").read_text() + "5,a\n")
+    with pytest.raises(DataError, match=r"has changed since.*--all"):
+        samples("--data rows.csv")
+
+
+def test_a_history_that_a_spreadsheet_has_saved_does_not_keep_a_run_from_answering():
+    nnspec.train("net.toml", "rows.csv", out="run", epochs=1, progress=False)
+    before = [invoke(line).stdout for line in ("eval run", "predict run rows.csv")]
+    write("run/history.csv", Path("run/history.csv").read_text().replace(",", ";"))
+    assert [invoke(line).stdout for line in ("eval run", "predict run rows.csv")] == before

@@ -4,13 +4,17 @@ import itertools
 import os
 import resource
 import signal
+import socket
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+
+import torch.distributed as dist
 
 import nnspec.runner.session  # noqa: F401 - so that the fork server has done the imports
 from nnspec.builder.schedule import Schedule
-from nnspec.diagnostics import RunError
+from nnspec.diagnostics import NnspecError, RunError
 from tests.runner.support import fit
 
 PLUGIN = """
@@ -73,6 +77,20 @@ def train_within(written, data, out, limit, room):
     except RunError as error:
         Path(f"{out}.error").write_text(str(error))
         sys.exit(1)
+
+
+def train_as_node(written, data, rank, shared, folder):
+    """As one of two under a launcher, with a working folder of its own."""
+    os.chdir(shared / folder)
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.update(MASTER_ADDR="127.0.0.1", RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME=loopback)
+    dist.init_process_group = partial(
+        dist.init_process_group, init_method=(shared / "store").as_uri(), rank=rank, world_size=2
+    )
+    try:
+        fit(written, data, out="run", resume=True)
+    except NnspecError as error:
+        Path("error").write_text(str(error))
 
 
 @contextmanager

@@ -1,11 +1,15 @@
 """Several processes give what one gives."""
 
 import json
+import multiprocessing
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import pytest
@@ -88,13 +92,40 @@ def test_two_torchrun_nodes_on_loopback():
         subprocess.Popen([*torchrun, f"--node-rank={rank}", *train], cwd=folder, env=environment, **options)
         for rank, folder in enumerate((".", "other"))
     ]
-    try:
-        # The first node waits long for a second that has failed.
-        second, first = (finish(node)[0] for node in reversed(nodes))
-    finally:
-        nodes[0].terminate()
+    # torchrun waits for minutes for a node that has failed, so the first to end is heard first.
+    with ThreadPoolExecutor() as pool:
+        endings = [pool.submit(finish, node) for node in nodes]
+        try:
+            for ending in as_completed(endings):
+                ending.result()
+        finally:
+            for node in nodes:
+                node.terminate()
+    first, second = (ending.result()[0] for ending in endings)
     assert (json.loads(first)["run"], second, list(Path("other").iterdir())) == ("run", "", [])
     assert_close_to_one_process("run", steady_spec())
+
+
+@pytest.mark.parametrize(
+    ("lacking", "message"), [("pictures.npz", "process 1 failed: .*pictures.npz"), ("run", "same run folder")]
+)
+def test_a_node_that_lacks_a_file_keeps_no_other_waiting(lacking, message):
+    job = busy_spec(), save_pictures()
+    fit(*job, out="run", epochs=1)
+    shutil.copytree(".", "other", ignore=shutil.ignore_patterns(lacking, "other"))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.runner.interruptions"])
+    nodes = [
+        context.Process(target=interruptions.train_as_node, args=(*job, rank, Path.cwd(), folder))
+        for rank, folder in enumerate((".", "other"))
+    ]
+    for node in nodes:
+        node.start()
+    for node in nodes:
+        node.join(300)
+        node.kill()
+    assert re.search(message, Path("error").read_text())
+    assert Path("other/error").exists()
 
 
 def test_a_worker_that_dies_ends_the_run_with_a_message():

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import nnspec
 from nnspec.diagnostics import RunError
 from nnspec.runner import statistics
+from tests.data.support import embedded, write
 from tests.runner.support import MLP, blobs, fit, save_blobs, spec
 
 STILL = {"type": "SGD", "lr": 0.0}
@@ -193,3 +194,21 @@ def test_evaluation_without_data_scores_the_part_that_was_held_out():
     save_blobs(train=44)
     with pytest.raises(RunError, match="has changed"):
         run.evaluate()
+
+
+@pytest.mark.parametrize("outputs", [3, 1200])
+def test_the_confusion_covers_the_classes_however_many_outputs_there_are(outputs):
+    x, y = blobs(45)
+    names = [["a", "b", "c"][label] for label in y]
+    run = fit(spec([{"type": "Linear", "out_features": outputs}]), (x, names), epochs=8)
+    expected = torch.bincount(y * 3 + run.model(x).argmax(1), minlength=9).view(3, 3)
+    assert run.evaluate((x, names))["confusion"] == expected.tolist()
+
+
+@pytest.mark.parametrize("text", ["a,b,c,d,label\n" + "1,2,3,4,x\n4,3,2,1,y\n" * 10, None])
+def test_the_data_that_a_run_divided_is_divided_again_by_the_runs_own_seed(text):
+    written = spec() if text else embedded(4, target="input.next")
+    source = write("t.csv", text) if text else write("t.txt", "abcab\n" * 40)
+    run = fit(written, source, seed=5, set={"data.val_split": 0.2, "data.test_split": 0.3})
+    scores = run.evaluate(source)
+    assert (scores["samples"], scores["loss"]) == (run.result["samples"]["test"], run.test["loss"])

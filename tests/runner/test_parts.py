@@ -19,7 +19,7 @@ from nnspec.runner.batching import Batches
 from nnspec.runner.devices import choose_device
 from nnspec.runner.meters import Meter
 from nnspec.runner.randomness import isolated
-from nnspec.runner.weights import Weights, read_weights, write_weights
+from nnspec.runner.weights import Weights, read_weights, weight_files, write_files
 
 
 def test_batches_cover_each_sample_once():
@@ -107,7 +107,7 @@ def test_weight_files_hold_tied_and_channels_last_weights():
         return model
 
     saved, by_library, by_us = make().to(memory_format=torch.channels_last), make(), make()
-    write_weights(RunFolder("."), "w.safetensors", Weights(saved).whole())
+    write_files(RunFolder("."), weight_files("w.safetensors", Weights(saved).whole()))
     load_model(by_library, "w.safetensors")
     Weights(by_us).load(read_weights(RunFolder("."), "w.safetensors"))
     for model in (by_library, by_us):
