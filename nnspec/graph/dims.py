@@ -22,12 +22,14 @@ _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, ">=": oper
 
 
 class Atom(NamedTuple):
-    """A factor that arithmetic cannot open: a named axis, or a function of two sizes."""
+    """A factor that arithmetic cannot open: a named axis, a function of two sizes, or a scaled size."""
 
     text: str
     usual: int
     function: str = ""
     operands: tuple[Dim, ...] = ()
+    factor: float | None = None
+    """Makes it the floating-point product with its one operand, rounded down."""
 
 
 Terms: TypeAlias = dict[tuple[Atom, ...], int]
@@ -67,6 +69,8 @@ class Sym:
         return _collect(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
         terms: Terms = {}
         for left, j in self.terms.items():
             for right, k in _terms(other).items():
@@ -166,7 +170,10 @@ def evaluate(size: Dim, sizes: Mapping[str, int]) -> int:
     def value(atom: Atom) -> int:
         if not atom.function:
             return sizes.get(atom.text, atom.usual)
-        return _FUNCTIONS[atom.function](*(evaluate(operand, sizes) for operand in atom.operands))
+        operands = [evaluate(operand, sizes) for operand in atom.operands]
+        if atom.factor is not None:
+            return math.floor(operands[0] * atom.factor)
+        return _FUNCTIONS[atom.function](*operands)
 
     if not isinstance(size, Sym):
         return size
@@ -202,6 +209,20 @@ def ceil_divide(size: Dim, divisor: Dim) -> Dim:
     return (size + divisor - 1) // divisor
 
 
+def scaled(size: Dim, factor: float) -> Dim:
+    """The floating-point product rounded down, as PyTorch resizes: 90 by 0.7 gives 62."""
+    rounded = math.floor(usual(size) * factor)
+    if not isinstance(size, Sym):
+        return rounded
+    from fractions import Fraction
+
+    ratio = Fraction(factor).limit_denominator(10_000)
+    # Within half a last place of the ratio, the product's own rounding undoes the factor's error.
+    if abs(Fraction(factor) - ratio) <= abs(ratio) / 2**54:
+        return size * ratio.numerator // ratio.denominator
+    return Sym({(Atom(scaled_text("floor", size.text, factor), rounded, "floor", (size,), factor),): 1})
+
+
 def minimum(left: Dim, right: Dim) -> Dim:
     return _extreme("min", left, right)
 
@@ -226,6 +247,10 @@ def apply_text(function: str, left: str, right: str) -> str:
     if function != "//":
         return f"{function}({left}, {right})"
     return " // ".join(f"({text})" if " " in text else text for text in (left, right))
+
+
+def scaled_text(function: str, size: str, factor: float) -> str:
+    return f"{function}({f'({size})' if ' ' in size else size} * {factor!r})"
 
 
 def show_size(size: Dim) -> str:

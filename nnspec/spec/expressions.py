@@ -6,16 +6,25 @@ import ast
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Protocol
 
 from nnspec.diagnostics import Fault, suggest
 from nnspec.graph.dims import Shape, Sym
 from nnspec.spec import limits
-from nnspec.spec.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, Ratio, are_numbers, arithmetic, checked
+from nnspec.spec.operations import (
+    ARITHMETIC,
+    COMPARISONS,
+    FUNCTIONS,
+    Ratio,
+    are_numbers,
+    arithmetic,
+    checked,
+    members_of,
+)
 
 _PLACEHOLDER = re.compile(r"""\$\{((?:[^{}'"]|'[^']*'|"[^"]*")*+)\}""")
-_PATH = re.compile(r"[\w.\x80-\U0010ffff]+")
 CONSTANTS = {"true": True, "false": False, "inf": math.inf}
 
 
@@ -32,38 +41,59 @@ class Effort:
 
     _OPERATION = 8
     _NESTED_ELEMENT = 16
+    _FORMULA_CHARACTER = 16
 
-    def __init__(self) -> None:
-        self._left = limits.EFFORT
+    def __init__(self, steps: int = limits.EFFORT) -> None:
+        self._left = steps
 
-    def fault_after(self, operand: Any) -> Fault | None:
-        """Counts one operation on this value."""
-        self._left -= self._OPERATION
-        if isinstance(operand, list | str):
-            is_flat = isinstance(operand, str) or are_numbers(operand)
-            self._left -= len(operand) * (1 if is_flat else self._NESTED_ELEMENT)
-        if self._left >= 0:
-            return None
-        message = f"takes the spec's expressions past {limits.EFFORT:,} steps"
-        return Fault("limit", message, "work a long list out once, in a param")
+    def spend(self, operand: Any) -> Any:
+        """Counts one operation on this value, and gives the value."""
+        self._left -= self._OPERATION if type(operand) is int else self._OPERATION + self._steps(operand)
+        if self._left < 0:
+            message = f"takes the spec's expressions past {limits.EFFORT:,} steps"
+            raise Fault("limit", message, "work a long list out once, in a param")
+        return operand
 
-    def spend(self, operand: Any) -> None:
-        if fault := self.fault_after(operand):
-            raise fault
+    def spend_on_result(self, result: Any) -> Any:
+        """Arithmetic on a size that varies rebuilds its whole formula."""
+        for size in result if isinstance(result, Ratio) else (result,):
+            if isinstance(size, Sym):
+                self._left -= self._FORMULA_CHARACTER * len(size.text)
+        return self.spend(checked(result))
+
+    def _steps(self, value: Any) -> int:
+        if isinstance(value, str) or (isinstance(value, list) and are_numbers(value)):
+            return len(value)
+        return sum(self._NESTED_ELEMENT + self._steps(member) for member in members_of(value))
 
 
 def has_expression(value: Any) -> bool:
+    return any("${" in text for text in texts_in(value))
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every string within a value, keys aside."""
     if isinstance(value, str):
-        return "${" in value
-    if isinstance(value, list) and are_numbers(value):
-        return False
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return any(map(has_expression, items))
+        yield value
+    elif isinstance(value, dict) or (isinstance(value, list) and not are_numbers(value)):
+        for member in members_of(value):
+            yield from texts_in(member)
+
+
+def words_in(value: Any) -> set[str]:
+    """All that may name a param. Formulas name them without `${}`, so every word counts but a type's name."""
+    if isinstance(value, str):
+        return set(re.findall(r"[\w\x80-\U0010ffff]+", value))
+    if isinstance(value, dict):
+        value = [item for key, item in value.items() if key != "type" or has_expression(item)]
+    return set().union(*map(words_in, value)) if isinstance(value, list) and not are_numbers(value) else set()
 
 
 def names_used(value: Any) -> frozenset[str]:
-    """The names in a string's expressions. A faulty one has none; evaluating it tells the fault."""
-    return _names_in(value) if isinstance(value, str) else frozenset()
+    """The names in a value's expressions. A faulty one has none; evaluating it tells the fault."""
+    if isinstance(value, str):
+        return _names_in(value)
+    return frozenset().union(*map(_names_in, texts_in(value)))
 
 
 @lru_cache(maxsize=4096)
@@ -79,7 +109,8 @@ def expand(text: str, names: Names, effort: Effort | None = None) -> Any:
     """The value of a string that is one expression; otherwise the string with each expression filled in."""
     parts, effort = _parts(text), effort or Effort()
     try:
-        values = [part if isinstance(part, str) else _evaluate(part, names, effort) for part in parts]
+        values = (effort.spend(p if isinstance(p, str) else _evaluate(p, names, effort)) for p in parts)
+        return _whole(next(values)) if len(parts) == 1 else _joined(values)
     except RecursionError:
         raise limits.too_deep() from None
     except ZeroDivisionError:
@@ -89,13 +120,22 @@ def expand(text: str, names: Names, effort: Effort | None = None) -> Any:
     except (TypeError, ValueError, LookupError) as error:
         reason = f"there is no key {error}" if isinstance(error, KeyError) else error
         raise Fault("bad-expression", f"cannot work out {text}: {reason}") from None
-    if any(isinstance(value, Ratio) for value in values):
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, Ratio):
         raise Fault("bad-expression", "has a fraction of a run-time size", "use //, floor() or ceil()")
-    if len(values) == 1:
-        return values[0]
-    if any(isinstance(value, Sym) for value in values):
-        raise Fault("variable-size", "puts a size that varies at run time into a string")
-    return checked("".join(str(v).lower() if isinstance(v, bool) else str(v) for v in values))
+    return value
+
+
+def _joined(values: Iterator[Any]) -> str:
+    text = ""
+    for value in map(_whole, values):
+        if isinstance(value, Sym):
+            raise Fault("variable-size", "puts a size that varies at run time into a string")
+        text += str(value).lower() if isinstance(value, bool) else str(value)
+        limits.check_length(len(text))
+    return text
 
 
 @lru_cache(maxsize=4096)
@@ -128,21 +168,19 @@ def _parse(text: str) -> ast.expr:
 
 def _evaluate(node: ast.expr, names: Names, effort: Effort) -> Any:
     def value(inner: ast.expr | None) -> Any:
-        result = None if inner is None else _evaluate(inner, names, effort)
-        effort.spend(result)
-        return result
+        return None if inner is None else effort.spend(_evaluate(inner, names, effort))
 
     match node:
-        case ast.Constant(value=None | bool() | int() | float() | str() as constant):
-            return checked(constant)
         case ast.Name(id=name):
             return CONSTANTS[name] if name in CONSTANTS else names.constant(name)
-        case ast.Attribute(value=owner, attr="shape") if _PATH.fullmatch(path := ast.unparse(owner)):
+        case ast.Constant(value=None | int() | float() | str() as constant):
+            return checked(constant)
+        case ast.Attribute(value=owner, attr="shape") if path := _dotted(owner):
             return list(names.shape(path))
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return checked([value(item) for item in items])
         case ast.Subscript(value=owner, slice=ast.Slice(lower=lower, upper=upper, step=step)):
-            return _evaluate(owner, names, effort)[value(lower) : value(upper) : value(step)]
+            return effort.spend(_evaluate(owner, names, effort)[value(lower) : value(upper) : value(step)])
         case ast.Subscript(value=owner, slice=index):
             return _evaluate(owner, names, effort)[value(index)]
         case ast.Call(func=ast.Name(id="len"), args=[items], keywords=[]):
@@ -152,9 +190,7 @@ def _evaluate(node: ast.expr, names: Names, effort: Effort) -> Any:
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return arithmetic(ast.Sub if isinstance(sign, ast.USub) else ast.Add, 0, value(operand))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
-            result = checked(arithmetic(type(op), value(left), value(right)))
-            effort.spend(result)
-            return result
+            return effort.spend_on_result(arithmetic(type(op), value(left), value(right)))
         case ast.BoolOp(op=op, values=operands):
             for operand in operands:
                 if bool(result := value(operand)) == isinstance(op, ast.Or):
@@ -172,6 +208,13 @@ def _evaluate(node: ast.expr, names: Names, effort: Effort) -> Any:
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
             if name not in FUNCTIONS:
                 raise Fault("bad-expression", f"calls the unknown function {name}", suggest(name, FUNCTIONS))
-            return checked(FUNCTIONS[name](*map(value, arguments)))
+            return effort.spend_on_result(FUNCTIONS[name](*map(value, arguments)))
     help = f"an expression has values, names, .shape, indexing, operators and {' '.join(FUNCTIONS)}"
     raise Fault("bad-expression", f"uses {ast.unparse(node)[:80]}, which an expression may not", help)
+
+
+def _dotted(node: ast.expr) -> str | None:
+    if isinstance(node, ast.Attribute):
+        owner = _dotted(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None

@@ -12,6 +12,7 @@ LAYERS = 200_000
 EXPRESSION = 4096
 ELEMENTS = 100_000
 INTEGER_BITS = 63
+LARGE_TEXT = 2**20  # past this, a refusal neither waits for the parser nor looks for its line
 EFFORT = 50_000_000  # list elements and operations, in all of a spec's expressions
 
 
@@ -23,6 +24,10 @@ def too_large() -> Fault:
     return Fault("limit", f"has an integer of 2^{INTEGER_BITS} or more")
 
 
+def too_long() -> Fault:
+    return Fault("limit", f"has a list or string of more than {ELEMENTS:,} elements")
+
+
 def checked_integer(value: int) -> int:
     if value.bit_length() > INTEGER_BITS:
         raise too_large()
@@ -31,4 +36,4 @@ def checked_integer(value: int) -> int:
 
 def check_length(length: int) -> None:
     if length > ELEMENTS:
-        raise Fault("limit", f"has a list or string of more than {ELEMENTS:,} elements")
+        raise too_long()

@@ -11,9 +11,11 @@ from typing import Any
 
 from nnspec.diagnostics import Fault, Origin, Source, closest
 from nnspec.spec import limits, writing
-from nnspec.spec.overrides import assign, extend
+from nnspec.spec.overrides import assign, extend, in_order_of_use
 from nnspec.spec.reading import SUFFIXES, parse, read_source
 from nnspec.spec.tree import Table, adopt, as_array, plain, refusal
+
+_OF_A_RUN = "spec.toml"
 
 
 class Spec:
@@ -95,7 +97,7 @@ def load(source: SpecLike, set: Mapping[str, Any] | None = None) -> Spec:
 def _find(name: str, folder: Path, origin: Origin) -> Path:
     path = folder / os.path.expanduser(name)  # noqa: PTH111 - Path's version raises for an unknown user
     # These two never raise, whatever the name holds.
-    for candidate in (path, path / "spec.toml"):
+    for candidate in (path, path / _OF_A_RUN):
         if os.path.isfile(candidate):  # noqa: PTH113
             return candidate
     if name in bundled():
@@ -131,7 +133,11 @@ class _Loader:
             raise refusal(limits.too_deep().about("the spec"), named_at)
         if identity not in self.done:
             self._open.append(identity)
-            self.done[identity] = self.complete(parse(read_source(path)))
+            tree = parse(read_source(path))
+            # Runs of version 0.1.0 may have stored an override above the params that it uses.
+            if path.name == _OF_A_RUN and isinstance(params := tree.get("params"), Table):
+                tree["params"] = in_order_of_use(params, params)
+            self.done[identity] = self.complete(tree)
             self._open.pop()
         return self.done[identity]
 

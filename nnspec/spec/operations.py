@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from nnspec.graph import dims
@@ -21,19 +21,33 @@ class Ratio(NamedTuple):
     numerator: Dim
     denominator: Dim
 
+    def __bool__(self) -> bool:
+        return bool(self.numerator)
+
+
+class _Scaled(Ratio):
+    """A run-time size times a float, which rounds as Python's product does: 90 * 0.7 lies below 63."""
+
+    size: Dim
+    factor: float
+
 
 def checked(value: Any) -> Any:
     if isinstance(value, int | Sym):
         limits.checked_integer(dims.usual(value))
     elif isinstance(value, complex) or (isinstance(value, float) and math.isnan(value)):
         raise ValueError("the result is not a real number")
-    elif isinstance(value, str | list):
+    elif isinstance(value, str | list | dict):
         _count(value)
     return value
 
 
 def are_numbers(items: Any) -> bool:
     return set(map(type, items)) <= _NUMBERS
+
+
+def members_of(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 def _count(value: Any, depth: int = 0) -> int:
@@ -44,7 +58,7 @@ def _count(value: Any, depth: int = 0) -> int:
         limits.check_length(len(value))
         return len(value)
     total = len(value) if isinstance(value, str) else 0
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+    for item in members_of(value):
         total += max(1, _count(item, depth + 1)) if isinstance(item, str | list | dict) else 1
         limits.check_length(total)
     limits.check_length(total)
@@ -84,6 +98,11 @@ def _size_arithmetic(op: type[ast.operator], left: Any, right: Any) -> Any:
     (a, b), (c, d) = _as_ratio(left), _as_ratio(right)
     if op in (ast.Add, ast.Sub):
         return Ratio(ARITHMETIC[op](a * d, c * b), b * d)
+    size, factor = (right, left) if isinstance(left, float) else (left, right)
+    if op is ast.Mult and isinstance(size, Sym) and isinstance(factor, float):
+        product = _Scaled(a * c, b * d)
+        product.size, product.factor = size, factor
+        return product
     if op in (ast.Mult, ast.Div):
         return Ratio(a * c, b * d) if op is ast.Mult else Ratio(a * d, b * c)
     raise TypeError("this cannot be done with a size that varies at run time")
@@ -159,8 +178,28 @@ def _extreme(plain: Callable[..., Any], symbolic: Callable[[Dim, Dim], Dim]) -> 
     return pick
 
 
-def _rounding(plain: Callable[[Any], int], symbolic: Callable[[Dim, Dim], Dim]) -> Callable[[Any], Dim]:
-    return lambda value: symbolic(*_as_ratio(value)) if isinstance(value, Sym | Ratio) else plain(value)
+def _floor(value: float | Sym | Ratio) -> Dim:
+    if isinstance(value, _Scaled):
+        return dims.scaled(value.size, value.factor)
+    if not isinstance(value, Sym | Ratio):
+        return math.floor(value)
+    top, bottom = _as_ratio(value)
+    return top // bottom
+
+
+def _ceil(value: float | Sym | Ratio) -> Dim:
+    if isinstance(value, _Scaled):
+        return -dims.scaled(value.size, -value.factor)
+    if not isinstance(value, Sym | Ratio):
+        return math.ceil(value)
+    top, bottom = _as_ratio(value)
+    return dims.ceil_divide(top, bottom) if bottom > 0 else dims.ceil_divide(-top, -bottom)
+
+
+def _int(value: Any) -> Dim:
+    if not isinstance(value, Ratio):
+        return value if isinstance(value, Sym) else int(value)
+    return _ceil(value) if value.numerator * value.denominator < 0 else _floor(value)
 
 
 def _round(value: Any, digits: int | None = None) -> Any:
@@ -168,7 +207,7 @@ def _round(value: Any, digits: int | None = None) -> Any:
         raise ValueError("round takes at most 100 digits")
     if isinstance(value, Ratio) and digits is None:
         # Halves go to the even neighbour, as they do for a fixed size.
-        top, bottom = value
+        top, bottom = value if value.denominator > 0 else (-value.numerator, -value.denominator)
         return (2 * top + bottom - 1 + top // bottom % 2) // (2 * bottom)
     return value if isinstance(value, Sym) else round(value, digits)
 
@@ -187,9 +226,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": _extreme(max, dims.maximum),
     "abs": lambda value: dims.maximum(value, -value) if isinstance(value, Sym) else abs(value),
     "round": _round,
-    "int": _rounding(int, operator.floordiv),
-    "ceil": _rounding(math.ceil, dims.ceil_divide),
-    "floor": _rounding(math.floor, operator.floordiv),
+    "int": _int,
+    "ceil": _ceil,
+    "floor": _floor,
     "sqrt": math.sqrt,
     "len": len,
     "sum": _sum,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 import tomli
 
 from nnspec.diagnostics import Fault, Origin, Source, suggest
 from nnspec.spec import limits
+from nnspec.spec.expressions import names_used
 from nnspec.spec.tree import Array, Table, adopt, as_array, as_typed, refusal
 
 TOP_KEYS = (
@@ -16,6 +18,7 @@ TOP_KEYS = (
     *("loss", "optimizer", "scheduler", "data", "train", "sweep"),
 )
 _TYPED = ("loss", "optimizer", "scheduler")
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def extend(base: Table, child: Table) -> Table:
@@ -43,7 +46,28 @@ def _merge(base: Table, child: Table, typed: tuple[str, ...] = ()) -> Table:
             types = {str(table["type"]).lower() for table in (old, new) if "type" in table}
             if len(types) < 2:
                 merged[key] = _merge(old, new)
+                if key == "params":
+                    merged[key] = in_order_of_use(merged[key], merged[key])
     return merged
+
+
+def in_order_of_use(params: Table, overridden: Container[str]) -> Table:
+    """An override takes its base's place in the table, which may lie above the params that it uses."""
+    ordered: dict[str, Any] = {}
+    waiting = set(params)
+
+    def place(name: str, depth: int) -> None:
+        if name not in waiting:
+            return
+        waiting.remove(name)
+        if name in overridden and depth < limits.NESTING:
+            for used in sorted(names_used(params[name])):
+                place(used, depth + 1)
+        ordered[name] = params[name]
+
+    for name in params:
+        place(name, 0)
+    return Table(ordered, params.origin, params.origins)
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
@@ -75,7 +99,7 @@ def assign(tree: Table, key: str, value: Any) -> Table:
                 "unknown-key", f"--set names {key}, which is neither a param nor a key of the spec", help
             )
         if len(keys) > limits.NESTING:
-            raise Fault("limit", f"--set {limits.too_deep().message}")
+            raise limits.too_deep().about("--set")
         if keys[0] in ("extends", "include"):
             raise Fault("bad-value", f"--set cannot change {keys[0]}", "write it in the file")
         assigned: Table = _assigned(tree, keys, adopt(value, origin), origin)
@@ -112,5 +136,10 @@ def _assigned(node: Any, keys: list[str], value: Any, origin: Origin) -> Any:
     if rest:
         inner = Table({}, origin) if inner is None else as_typed(inner, node.origin_of(slot))
         value = _assigned(inner, rest, value, origin)
+        if key == "params" and isinstance(value, Table):
+            value = in_order_of_use(value, value.origins)
+    elif isinstance(inner, bool) and isinstance(value, str):
+        # As text, "no" would be true in every expression.
+        value = _SWITCHES.get(value.lower(), value)
     copy[slot] = value
     return copy

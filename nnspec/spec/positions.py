@@ -11,11 +11,22 @@ from typing import NamedTuple
 import tomli
 
 from nnspec.diagnostics import Keys, Location, Origin, Source
+from nnspec.spec import limits
 
 _GAP = re.compile(r"(?:\s+|#[^\n]*)*+")
-_STRING = r'''"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|\'\'\'.*?'{3,5}|"(?:[^"\\]|\\.)*+"|'[^']*\''''
-_KEY = re.compile(rf"{_STRING}|[\w-]+", re.DOTALL)
-_SCALAR = re.compile(rf"{_STRING}|[^,\]}}#\r\n]*[^,\]}}#\s]", re.DOTALL)
+STRING = "|".join(
+    (
+        r'"""(?:[^"\\]++|\\(?s:.)|"(?!""))*+"{0,5}',
+        r"'''(?:[^']++|'(?!''))*+'{0,5}",
+        r'"(?:[^"\\\n]++|\\.)*+"?',
+        r"'[^'\n]*+'?",
+    )
+)
+"""Also matches a string that is never closed, so that a search through any text takes linear time."""
+_KEY = re.compile(rf"{STRING}|[\w-]+")
+_SCALAR = re.compile(rf"{STRING}|[^,\]}}#\r\n]*[^,\]}}#\s]")
+_NUMBERS = re.compile(r"\[[-+.,0-9eE\s]{1000,}+\]")
+"""A long list of numbers is data, and a fault in it is shown at the whole list."""
 
 
 class Span(NamedTuple):
@@ -108,7 +119,9 @@ class Spans(dict[Keys, Span]):
 
     def _value(self, keys: Keys, start: int, key: tuple[int, int] | None) -> None:
         value, opener = self._at, self._text[self._at]
-        if opener in "[{":
+        if opener == "[" and (numbers := _NUMBERS.match(self._text, value)):
+            self._at = numbers.end()
+        elif opener in "[{":
             self._at += 1
             index = 0
             while (character := self._skip()) not in "]}":
@@ -133,10 +146,10 @@ def spans_of(source: Source) -> Spans:
     return Spans(source)
 
 
-def locate(origin: Origin) -> Location:
-    """The place of a value, or of the nearest container for one that is not written."""
+def locate(origin: Origin, code: str = "") -> Location:
+    """Where a fault with this code is shown: at its value, or at the nearest container that is written."""
     source, keys = origin
-    if not source.text:
+    if not source.text or (code == "limit" and len(source.text) > limits.LARGE_TEXT):
         return Location(source.name)
     spans = spans_of(source)
     while keys and keys not in spans:

@@ -11,7 +11,7 @@ import tomli
 
 from nnspec.diagnostics import Diagnostic, Fault, Location, Origin, Source, SpecError
 from nnspec.spec import limits
-from nnspec.spec.positions import locate_offsets, spans_of
+from nnspec.spec.positions import STRING, locate_offsets, spans_of
 from nnspec.spec.tree import Table, adopt, refusal
 
 SUFFIXES = (".toml", ".json")
@@ -19,6 +19,10 @@ SUFFIXES = (".toml", ".json")
 _KEY_PART = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
 _TOO_MANY_DOTS = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_KEY_PART}){{{limits.TREE_DEPTH + 1}}}", re.MULTILINE)
 """The TOML parser's time grows with the square of a dotted key's length."""
+_PROSE = re.compile(rf"({STRING})|#.*")
+_LONG_INTEGER = re.compile(r"[0-9](?<![\w.][0-9])[0-9]{18,}+(?![\w.])")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
+_INNERMOST = re.compile(r"[\[{],*+[\]}]")
 
 _MISTYPED = {
     "True": "write true in lower case",
@@ -58,18 +62,40 @@ def parse(source: Source) -> Table:
     if source.syntax == "toml" and (key := _TOO_MANY_DOTS.search(source.text)):
         place = locate_offsets(source, *key.span())
         raise SpecError([Diagnostic("error", "limit", f"the spec {limits.too_deep().message}", None, place)])
+    if len(source.text) > limits.LARGE_TEXT and (fault := _outline_fault(source.text)):
+        raise refusal(fault.about("the spec"), Origin(source))
     try:
         data = _parse_json(source) if source.syntax == "json" else tomli.loads(source.text)
     except (json.JSONDecodeError, tomli.TOMLDecodeError) as error:
         raise _syntax_error(source, error) from None
     except (RecursionError, ValueError) as error:
         fault = limits.too_deep() if isinstance(error, RecursionError) else limits.too_large()
-        raise refusal(Fault("limit", f"the spec {fault.message}"), Origin(Source(source.name))) from None
+        raise refusal(fault.about("the spec"), Origin(Source(source.name))) from None
     if not isinstance(data, dict):
         fault = Fault("bad-value", "a spec is one JSON object", 'start with {"input": ..., "layers": [...]}')
         raise refusal(fault, Origin(source))
     table: Table = adopt(data, Origin(source))
     return table
+
+
+def _outline_fault(text: str) -> Fault | None:
+    """A limit that can be seen to be passed without parsing, which takes ten times as long."""
+    pieces = _PROSE.split(text)
+    bare, longest = "".join(pieces[::2]), max(filter(None, pieces[1::2]), key=len, default="")
+    # Escapes and CRLF make a string shorter than it is written.
+    if len(longest.strip("'\"")) > limits.ELEMENTS and not {"\\", "\n"} & set(longest):
+        return limits.too_long()
+    if any(int(digits[:20]) >> limits.INTEGER_BITS for digits in _LONG_INTEGER.findall(bare)):
+        return limits.too_large()
+    outline = bare.encode().translate(None, _NOT_STRUCTURE).decode()
+    too_many_commas = "[" + "," * (limits.ELEMENTS + 1)
+    for _ in range(limits.TREE_DEPTH + 2):
+        if too_many_commas in outline:
+            return limits.too_long()
+        outline, closed = _INNERMOST.subn("", outline)
+        if not closed:
+            return None
+    return limits.too_deep()
 
 
 def _parse_json(source: Source) -> Any:

@@ -7,15 +7,14 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nnspec.diagnostics import Diagnostic, Fault, Keys, Origin, Source, SpecError
+from nnspec.diagnostics import Diagnostic, Fault, Keys, Origin, SpecError
 from nnspec.spec import limits
 from nnspec.spec.positions import locate
 
-_LONGEST_LOCATED = 2**20
-"""In a longer text, finding the line would take longer than a refusal should."""
-
 
 class _Located:
+    __slots__ = ()
+
     origin: Origin
     origins: dict[Any, Origin]
     """The values that came from another place than the container did."""
@@ -25,6 +24,8 @@ class _Located:
 
 
 class Table(_Located, dict[str, Any]):
+    __slots__ = ("origin", "origins")
+
     def __init__(self, items: Any, origin: Origin, origins: dict[Any, Origin] | None = None) -> None:
         super().__init__(items)
         self.origin = origin
@@ -45,6 +46,8 @@ class Table(_Located, dict[str, Any]):
 
 
 class Array(_Located, list[Any]):
+    __slots__ = ("origin", "origins")
+
     def __init__(
         self, items: Iterable[Any], origin: Origin, origins: dict[Any, Origin] | None = None
     ) -> None:
@@ -85,26 +88,41 @@ def origin_within(where: Table | Array | Origin, keys: Keys) -> Origin:
 
 def refusal(fault: Fault, origin: Origin) -> SpecError:
     """The error for a fault that stops a spec from being read at all."""
-    if fault.code == "limit" and len(origin.source.text) > _LONGEST_LOCATED:
-        origin = Origin(Source(origin.source.name))
-    return SpecError([Diagnostic("error", fault.code, fault.message, fault.help, locate(origin))])
+    return SpecError([Diagnostic("error", fault.code, fault.message, fault.help, locate(origin, fault.code))])
 
 
 def adopt(value: Any, origin: Origin) -> Any:
-    """Plain data as Tables and Arrays, held to the limits."""
+    """Plain data as Tables and Arrays, held to the limits. NumPy's and PyTorch's values count as plain."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     try:
-        if isinstance(value, Mapping | list | tuple) and len(origin.keys) > limits.TREE_DEPTH:
+        if not isinstance(value, list | tuple | Mapping):
+            return _scalar(value)
+        if len(origin.keys) > limits.TREE_DEPTH:
             raise limits.too_deep()
-        if isinstance(value, Mapping):
-            for key in value:
-                _scalar(key if isinstance(key, str) else object())
-            return Table({key: adopt(item, origin.at(key)) for key, item in value.items()}, origin)
-        if isinstance(value, list | tuple):
-            limits.check_length(len(value))
-            return Array([adopt(item, origin.at(index)) for index, item in enumerate(value)], origin)
-        return _scalar(value)
+        if not isinstance(value, list | tuple):
+            return Table({_key(key): _member(item, origin, key) for key, item in value.items()}, origin)
+        limits.check_length(len(value))
+        return Array([_member(item, origin, index) for index, item in enumerate(value)], origin)
     except Fault as fault:
-        raise refusal(Fault(fault.code, f"the spec {fault.message}", fault.help), origin) from None
+        raise refusal(fault.about("the spec"), origin) from None
+
+
+def _member(value: Any, parent: Origin, key: str | int) -> Any:
+    """A file may hold millions of ordinary values, whose origins nothing will ask for."""
+    if type(value) is int and value.bit_length() <= limits.INTEGER_BITS:
+        return value
+    if type(value) is str and value.isascii() and len(value) <= limits.ELEMENTS:
+        return value
+    if type(value) is float and not math.isnan(value):
+        return value
+    return adopt(value, parent.at(key))
+
+
+def _key(key: Any) -> str:
+    if not isinstance(key, str):
+        raise Fault("bad-value", f"has a key of the type {type(key).__name__}", "a key is a string")
+    _scalar(key)
+    return key
 
 
 def _scalar(value: Any) -> Any:
@@ -116,11 +134,11 @@ def _scalar(value: Any) -> Any:
         return text
     if value is None or isinstance(value, bool):
         return value
-    if hasattr(value, "__index__"):
+    if isinstance(value, int):
         return limits.checked_integer(int(value))
     if isinstance(value, float) and not math.isnan(value):
         return float(value)
-    kind = "NaN" if isinstance(value, float) else f"a key or value of the type {type(value).__name__}"
+    kind = "NaN" if isinstance(value, float) else f"a value of the type {type(value).__name__}"
     raise Fault("bad-value", f"has {kind}", "a spec holds strings, numbers, booleans, lists and tables")
 
 

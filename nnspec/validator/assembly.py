@@ -22,16 +22,19 @@ from nnspec.validator.inits import check_inits
 from nnspec.validator.placing import known_values
 from nnspec.validator.recipe import check_recipe
 from nnspec.validator.scope import Node, Parts, Scope, parts_fault
+from nnspec.validator.tally import Tally
 from nnspec.validator.templates import Templates
 from nnspec.validator.unused import warn_of_idle_overrides, warn_of_unused_values
 
 
 class Trial(NamedTuple):
-    """Changes to try on a faulty spec, in search of a remedy."""
+    """Changes to try on a spec, mostly in search of a remedy."""
 
     resized: Mapping[int, int] = {}
     """Sizes of the inputs' spatial axes, with what to put in their place."""
     nudged: Mapping[Origin, Mapping[str, Any]] = {}
+    only_counts: bool = False
+    """Its Graph lacks layers, and only its Tally is of use."""
 
 
 AS_WRITTEN = Trial()
@@ -49,7 +52,8 @@ class Assembly:
         self._outputs: dict[str, Value] = {}
         self._input_origins: dict[Value, Origin] = {}
         self._axes: dict[str, int] = {}
-        self.calls = Calls(context, {}, {})
+        self.tally = Tally(context, None if trial.only_counts else self._passes_limit)
+        self.calls = Calls(context, {}, {}, self.tally)
         self.graph = self._model()
 
     def run(self) -> Assembly:
@@ -62,11 +66,16 @@ class Assembly:
             self.graph = self._model()
         return self
 
+    def _passes_limit(self) -> bool:
+        return (
+            Assembly(self._spec, Context(), self._trial._replace(only_counts=True)).run().tally.is_past_limit
+        )
+
     def _run(self) -> None:
         context = self._context
         tree = header.check_keys(self._spec.tree, context)
         axes = self._read_header(tree)
-        self._read_layers(tree, Templates(tree, axes, context), Edits(tree, context))
+        self._read_layers(tree, Templates(tree, axes, context))
         self.graph = replace(self.graph, inits=check_inits(tree, self.calls.weights.own_inits, context))
         self.graph = replace(self.graph, recipe=check_recipe(tree, self.graph, context))
         data = check_data(tree, self.graph, context)
@@ -75,13 +84,12 @@ class Assembly:
             warn_of_unused_values(self.graph, self._input_origins, context)
             warn_of_idle_overrides(tree, context)
 
-    def _read_layers(self, tree: Table, templates: Templates, edits: Edits) -> None:
+    def _read_layers(self, tree: Table, templates: Templates) -> None:
         context = self._context
-        if self._trial is AS_WRITTEN and not edits.changes_structure:
-            # The census asks questions that the model does not, so its answers are no constraints.
-            with recording():
-                Census(templates.blocks, context).check(tree)
-        expansion = Expansion(context, templates, edits, self.calls)
+        edits = Edits(tree, context, templates.spelled)
+        counts_ahead = not (self._trial.resized or self._trial.nudged or edits.changes_structure)
+        census = Census(templates.blocks, context.scope.constants, self.tally) if counts_ahead else None
+        expansion = Expansion(context, templates, edits, self.calls, census)
         results = expansion.fill(tree, Site("", ""), self._children)
         for node in results.values():
             if isinstance(node, Parts):
@@ -115,7 +123,7 @@ class Assembly:
         self._axes = {name: size.usual for name, size in axes.items() if isinstance(size, Sym)}
         self._inputs = known_values(inputs)
         self._input_origins = {value: _shape_origin(tree, name) for name, value in self._inputs.items()}
-        self.calls = Calls(context, self._input_origins, self._trial.nudged)
+        self.calls = Calls(context, self._input_origins, self._trial.nudged, self.tally)
         return axes
 
     def _model(self) -> Graph:

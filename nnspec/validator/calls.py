@@ -11,11 +11,12 @@ from nnspec.graph.dims import show_shape, usual
 from nnspec.graph.model import tensors_of
 from nnspec.spec import Table
 from nnspec.spec.expressions import has_expression
-from nnspec.validator.census import STACK_KEYS, Tally
 from nnspec.validator.context import FAILED, Context
 from nnspec.validator.layout import Layouts, axis_warning, channels_last_fault
 from nnspec.validator.leaves import apply_rule, width_faults
+from nnspec.validator.matching import joined
 from nnspec.validator.scope import BROKEN, Node, Parts
+from nnspec.validator.tally import Tally, weight_in_layers
 from nnspec.validator.templates import Leaf
 from nnspec.validator.weights import Weights
 
@@ -26,7 +27,7 @@ class Site(NamedTuple):
     """Differs from the path within a `reuse`."""
 
     def child(self, name: str) -> Site:
-        return Site(*(f"{path}.{name}" if path else name for path in self))
+        return Site(joined(self.path, name), joined(self.owner, name))
 
     def subject(self, type: Any) -> str:
         """How a message names the layer here: by its path, and by its type too where it has no name."""
@@ -42,6 +43,7 @@ class Calls:
         context: Context,
         input_origins: Mapping[Value, Origin],
         nudged: Mapping[Origin, Mapping[str, Any]],
+        tally: Tally,
     ) -> None:
         self._context = context
         self._nudged = nudged
@@ -49,7 +51,7 @@ class Calls:
         self._layouts = Layouts(input_origins)
         self.weights = Weights(context)
         self.calls: list[Call] = []
-        self.tally = Tally(context)
+        self.tally = tally
 
     def apply_formula(self, leaf: Leaf, table: Table, site: Site) -> tuple[Node, Module]:
         """For a layer whose arguments name its inputs."""
@@ -62,7 +64,7 @@ class Calls:
         if any(context.scope.constants.get(name) is FAILED for name in names):
             return self.apply(leaf._replace(layer=None), table, site, {})
         layer = layer.with_constants(context.constants(names))
-        origin = leaf.table.origin_of(next(iter(leaf.layer.given if leaf.layer else ()), "type"))
+        origin = leaf.table.origin_of(next(iter(layer.given), "type"))
         inputs = {name: Node(context.value(name, subject, origin)) for name in layer.references() or ()}
         return self.apply(leaf._replace(layer=layer), table, site, inputs)
 
@@ -80,7 +82,7 @@ class Calls:
         result = self._run_rule(layer, values, table, site)
         if result is None:
             return BROKEN, module
-        self.tally.add_layers(_weight_in_layers(layer, result) - 1, table)
+        self.tally.add_layers(weight_in_layers(layer, result) - 1, table)
         layer = layer.replace(**result.inferred) if result.inferred else layer
         if site.owner == site.path:
             self._owned[site.path] = layer
@@ -168,9 +170,3 @@ def _fits_without_batch(layer: Layer, input: Value) -> bool:
     except (Fault, TypeError):
         return False
     return True
-
-
-def _weight_in_layers(layer: Layer, result: Result) -> int:
-    """A stack counts as its layers toward the limit, and a split as its parts."""
-    stacked = sum(getattr(layer, key, 0) for key in STACK_KEYS)
-    return max(1, stacked, len(result.ports) if result.output is None else 1)

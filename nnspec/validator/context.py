@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from nnspec.catalog.arguments import read_arguments, show_value, unknown_key
+from nnspec.catalog.layers.expr.syntax import CONSTANTS
 from nnspec.catalog.plugins import load_installed
 from nnspec.catalog.registry import Catalog
 from nnspec.diagnostics import Fault, Origin, Severity
 from nnspec.graph import Entry, Module, Parameter, Value
 from nnspec.spec import Array, Table, as_typed
 from nnspec.spec.expressions import Effort, expand, has_expression
+from nnspec.spec.operations import checked
 from nnspec.spec.tree import origin_within
-from nnspec.validator.matching import Matcher, parameter_labels
+from nnspec.validator.matching import Label, Matcher, parameter_labels
 from nnspec.validator.scope import FAILED, Poisoned, Scope
 
-__all__ = ["FAILED", "Context", "Finding", "Stop"]
+__all__ = ["FAILED", "Context", "Finding", "Stop", "attempt"]
 
 E = TypeVar("E", bound=Entry)
 _MOST_FINDINGS = 100
@@ -85,35 +88,35 @@ class Context:
 
     def evaluate(self, value: Any, origin: Origin | None = None, subject: str = "the spec") -> Any:
         """The value with each `${...}` worked out, or FAILED. A bare string needs its `origin`."""
-        if isinstance(value, str):
-            try:
-                return expand(value, self.scope, self._effort) if "${" in value else value
-            except Fault as fault:
-                assert origin, "only tables and arrays know where they stand"
-                self.report(fault, subject, origin)
-            except Poisoned:
-                pass
-            return FAILED
-        if isinstance(value, Array) and (excess := self._effort.fault_after(value)):
-            self.report(excess, subject, value)
-        if not isinstance(value, Table | Array) or not has_expression(value):
+        if isinstance(value, Table | Array):
+            origin = value.origin
+        elif not isinstance(value, str) or "${" not in value:
             return value
+        try:
+            if isinstance(value, str):
+                return expand(value, self.scope, self._effort)
+            return self._filled_in(value, subject) if has_expression(self._effort.spend(value)) else value
+        except Fault as fault:
+            assert origin, "only tables and arrays know where they stand"
+            self.report(fault, subject, origin)
+        except Poisoned:
+            pass
+        return FAILED
+
+    def _filled_in(self, value: Table | Array, subject: str) -> Any:
         keys: list[Any] = list(value) if isinstance(value, Table) else list(range(len(value)))
         items = [self.evaluate(value[key], value.origin_of(key), subject) for key in keys]
         if any(item is FAILED for item in items):
             return FAILED
+        # Lists that hold each other twice would otherwise double with every param.
+        checked(items)
         if isinstance(value, Table):
             return Table(zip(keys, items, strict=True), value.origin, value.origins)
         return Array(items, value.origin, value.origins)
 
     def attempt(self, value: Any, scope: Scope | None = None) -> Any:
         """As `evaluate`, but a fault is not reported: for a value that may never be needed."""
-        if not isinstance(value, str):
-            return FAILED if has_expression(value) else value
-        try:
-            return expand(value, scope or self.scope, self._effort) if "${" in value else value
-        except (Fault, Poisoned):
-            return FAILED
+        return attempt(value, scope or self.scope, self._effort)
 
     def field(self, parent: Table | Array, key: Any, subject: str) -> Any:
         """One evaluated member. A table or list that an expression gave stands where the expression does."""
@@ -147,7 +150,9 @@ class Context:
         convert: Callable[[Any], Any] | None = None,
     ) -> E | None:
         own_keys = tuple(own_keys)
-        evaluated = {key: self.field(table, key, subject) for key in table if key not in own_keys}
+        # No entry has nearly so many keys, and each unknown one costs a search for what was meant.
+        keys = [key for key in table if key not in own_keys][: 3 * _MOST_FINDINGS]
+        evaluated = {key: self.field(table, key, subject) for key in keys}
         failed = [key for key, value in evaluated.items() if value is FAILED]
         written = {key: convert(value) if convert else value for key, value in evaluated.items()}
         result = read_arguments(entry, written, tuple(key for key in own_keys if key not in table))
@@ -204,21 +209,37 @@ class Context:
         return None
 
     def constants(self, names: Iterable[str]) -> dict[str, Any]:
-        """Those of the names that are params. One that has a fault is left out."""
-        known = self.scope.constants
-        return {name: known[name] for name in names if known.get(name, FAILED) is not FAILED}
+        """Those of the names that are params, or numbers such as `pi`. One that has a fault is left out."""
+        numbers = {name: number for name, number in CONSTANTS.items() if not self.scope.knows(name)}
+        found = {name: self.scope.constants.get(name, numbers.get(name, FAILED)) for name in names}
+        return {name: value for name, value in found.items() if value is not FAILED}
+
+    @cached_property
+    def labels(self) -> dict[str, list[Label]]:
+        """What each parameter answers to, once all the layers are read."""
+        return {path: parameter_labels(each, self.modules) for path, each in self.parameters.items()}
 
     def match(self, patterns: Any, subject: str, origin: Origin) -> list[str]:
         """The paths of the parameters that a `match` selects. A tied one stands for its owner."""
         try:
             matcher = Matcher(patterns)
-            chosen = [p for p in self.parameters.values() if matcher.test(parameter_labels(p, self.modules))]
+            chosen = [p for p in self.parameters.values() if matcher.test(self.labels[p.path])]
             if self.model_ok:
                 matcher.require_hits(self.modules, "parameter")
         except Fault as fault:
             self.report(fault, subject, origin)
             return []
         return list(dict.fromkeys(parameter.tied_to or parameter.path for parameter in chosen))
+
+
+def attempt(value: Any, scope: Scope, effort: Effort) -> Any:
+    """The value, or FAILED where it has a fault or is a table or list with expressions."""
+    if not isinstance(value, str):
+        return FAILED if isinstance(value, dict | list) and has_expression(value) else value
+    try:
+        return expand(value, scope, effort) if "${" in value else value
+    except (Fault, Poisoned):
+        return FAILED
 
 
 def _with_fixes(written: dict[str, Any], faults: list[Fault]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def _fields(table: Table, tree: Table, model: Graph, context: Context) -> dict[s
         if field is None:
             continue
         fields[name] = field
-        if unused := _unused(name, tree, model, context):
+        if unused := _unused(name, written, tree, model, context):
             context.report(unused, "[data.fields]", written)
         for fault in _field_faults(name, field, tree, model):
             context.report(fault, subject, _place(written, name))
@@ -69,12 +69,12 @@ def _targets(model: Graph) -> dict[str, Target]:
     return {term.target.field: term.target for term in model.recipe.losses if isinstance(term.target, Target)}
 
 
-def _unused(name: str, tree: Table, model: Graph, context: Context) -> Fault | None:
+def _unused(name: str, fields: Table, tree: Table, model: Graph, context: Context) -> Fault | None:
     """A field that only picks partners for others serves the model too."""
     losses = tree.get("loss", [])
     understood = len(model.recipe.losses) == (len(losses) if isinstance(losses, list) else 1)
     known = [*model.inputs, *(target.removesuffix(NEXT) for target in _targets(model))]
-    others = (field for field in tree["data"]["fields"].values() if isinstance(field, dict))
+    others = (field for field in fields.values() if isinstance(field, dict))
     picks = any(name in (field.get("same"), field.get("different")) for field in others)
     if name in known or picks or not (losses and understood and context.model_ok):
         return None

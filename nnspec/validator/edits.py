@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from nnspec.diagnostics import Fault
 from nnspec.graph import Module
 from nnspec.spec import Table, as_array
-from nnspec.validator.census import STACK_KEYS
 from nnspec.validator.context import FAILED, Context
-from nnspec.validator.matching import Matcher
+from nnspec.validator.labels import Labels, Siblings
+from nnspec.validator.matching import Label, Matcher
+from nnspec.validator.repeats import reads_index
+from nnspec.validator.tally import STACK_KEYS
 
 _KEPT_BY_A_NEW_TYPE = ("name", "from", "repeat", "if", "freeze")
 _STRUCTURAL_KEYS = {"type", "reuse", "repeat", "if", "layers"}
 _KEYS_OF_A_WHOLE_REPEAT = ("name", "repeat")
-
-Label = tuple[str, str]
-"""A layer's path and its type."""
 
 
 class _Edit(NamedTuple):
@@ -28,8 +27,9 @@ class _Edit(NamedTuple):
 
 
 class Edits:
-    def __init__(self, tree: Table, context: Context) -> None:
+    def __init__(self, tree: Table, context: Context, spelled: Callable[[str], str]) -> None:
         self._context = context
+        self._labels = Labels(context, spelled)
         self._edits: list[_Edit] = []
         tables = as_array(tree, "edit")
         for index in range(len(tables)):
@@ -48,12 +48,21 @@ class Edits:
                 self._edits.append(_Edit(Matcher(own["match"]), changes, own.get("freeze"), table))
             except Fault as fault:
                 context.report(fault, "the edit", table)
-        self.changes_layers = any(edit.changes for edit in self._edits)
+        self._changes_layers = any(edit.changes for edit in self._edits)
         # A block's param may decide how many layers it has, and any key may be one.
         blocks = tree["blocks"].values() if isinstance(tree.get("blocks"), Table) else ()
         declared = [block.get("params") for block in blocks if isinstance(block, Table)]
         structural = _STRUCTURAL_KEYS.union(STACK_KEYS, *(p for p in declared if isinstance(p, Table)))
         self.changes_structure = any(not structural.isdisjoint(edit.changes) for edit in self._edits)
+
+    def within(self, container: str) -> Siblings | None:
+        """What labels the layers of a container; None where no edit could change one."""
+        return Siblings(self._labels, container) if self._changes_layers else None
+
+    @property
+    def can_tell_copies_apart(self) -> bool:
+        changing = (edit for edit in self._edits if edit.changes)
+        return any(edit.matcher.reads_positions or reads_index(edit.changes) for edit in changing)
 
     def apply(self, table: Table, labels: Sequence[Label], around: Sequence[Label]) -> Table:
         """The layer with its edits made. Each matches the type as written, so that two can swap types."""
@@ -84,6 +93,7 @@ class Edits:
 
     def frozen(self, labels: Sequence[Label], written: bool) -> bool:
         """Freezing goes by all that holds a weight, so that `!head.fc` can spare part of a container."""
+        labels = list(self._labels.translate(labels))
         for edit in self._edits:
             if edit.freeze is not None and edit.matcher.test(labels):
                 written = edit.freeze

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from nnspec.catalog.arguments import show_value
 from nnspec.diagnostics import Fault
@@ -10,11 +11,16 @@ from nnspec.graph import Module
 from nnspec.spec import Array, Table, limits
 from nnspec.spec.expressions import names_used
 from nnspec.validator.calls import Calls, Site
+from nnspec.validator.census import Census
 from nnspec.validator.context import FAILED, Context
-from nnspec.validator.edits import Edits, Label
+from nnspec.validator.edits import Edits
+from nnspec.validator.labels import Siblings
+from nnspec.validator.matching import Label
 from nnspec.validator.names import name_fault
 from nnspec.validator.placing import Placed, Placer, broken, repeated
+from nnspec.validator.repeats import is_numbered, reads_index, sameness
 from nnspec.validator.scope import BROKEN, LeftOut, Node
+from nnspec.validator.tally import subject_of
 from nnspec.validator.templates import Repeat, Templates
 from nnspec.validator.wiring import stand_in
 
@@ -24,20 +30,26 @@ class _Level(NamedTuple):
 
     site: Site
     children: list[Module]
-    removed: list[Table]
-    """Layers that an edit removed. They keep their position for other edits, which were written for it."""
+    siblings: Siblings | None
 
-    @property
-    def written_position(self) -> str:
-        return str(len(self.children) + len(self.removed))
+
+class _Item(NamedTuple):
+    """A layer or one copy of it, with its edits made."""
+
+    table: Table
+    label: Label | None = None
+    """What edits know it by; None where no edit changes a layer."""
 
 
 class Expansion:
-    def __init__(self, context: Context, templates: Templates, edits: Edits, calls: Calls) -> None:
+    def __init__(
+        self, context: Context, templates: Templates, edits: Edits, calls: Calls, census: Census | None
+    ) -> None:
         self._context = context
-        self._templates = templates
         self._edits = edits
+        self._calls = calls.calls
         self._tally = calls.tally
+        self._census = census
         self.placer = Placer(context, templates, calls, self.fill)
 
     def fill(self, body: Table, site: Site, children: list[Module]) -> dict[str, Node]:
@@ -46,7 +58,9 @@ class Expansion:
         layers = self._layers(body, site)
         if layers is None:
             return {"": BROKEN}
-        scope.written, level = layers, _Level(site, children, [])
+        if self._census:
+            self._census.check_container(body, scope.constants)
+        scope.written, level = layers, _Level(site, children, self._edits.within(site.owner))
         for index in range(len(layers)):
             table = context.table(layers, index, "a layer", typed=True)
             if table is None:
@@ -84,31 +98,46 @@ class Expansion:
         return {"": BROKEN}
 
     def _item(self, written: Table, level: _Level) -> None:
-        scope = self._context.scope
-        label = self._label(written, level)
-        table = self._edits.apply(written, [label], self.placer.around) if label else written
+        siblings = level.siblings
+        if siblings is None:
+            self._expand(written, _Item(written), level)
+            return
+        label = siblings.read(written)
+        table = self._edits.apply(written, [label], siblings.around)
+        next_position = siblings.position + siblings.written_copies(written)
+        self._expand(written, _Item(table, label), level)
+        if any(table.get(key) is not written.get(key) for key in ("name", "repeat")):
+            siblings.position = next_position
+
+    def _expand(self, written: Table, item: _Item, level: _Level) -> None:
+        scope, table = self._context.scope, item.table
         if "repeat" not in table:
-            self._note_removal(written, table, label, level)
-            self._sibling(table, level, scope.prev, None)
+            self._sibling(item, level, scope.prev, None)
             return
         # The edits go to each copy, so that one copy can be spared and the later edit wins.
         copy = written.without("repeat").updated(table.only("name"))
         count = self._count(table, is_guarded=table.get("if") is written.get("if"))
-        present = len(level.children)
         if count is None:
             self._context.lost_layers = True
-            self._enter(None if _is_numbered(table) else self._name(table), BROKEN, table)
-            scope.prev, scope.lost_names = BROKEN, scope.lost_names or _is_numbered(table)
-        elif _is_numbered(table):
-            self._numbered_copies(copy, count, label, level)
+            self._enter(None if is_numbered(table) else self._name(table), BROKEN, table)
+            scope.prev, scope.lost_names = BROKEN, scope.lost_names or is_numbered(table)
+        elif is_numbered(table):
+            self._numbered_copies(copy, count, item, level)
         else:
-            self._contained_copies(copy, count, label, level)
-            if len(level.children) == present:
-                self._note_removal(written, table, label, level)
+            self._contained_copies(copy, count, item, level)
+
+    def _indices(self, count: int, table: Table) -> Iterator[int]:
+        if self._census and "reuse" not in table:
+            self._census.check_repeat(table, count, self._context.scope.constants)
+
+        def is_uniform() -> bool:
+            return not reads_index(table.without("repeat")) and not self._edits.can_tell_copies_apart
+
+        return self._tally.copies(count, table, sameness(self._calls, is_uniform))
 
     def _count(self, table: Table, is_guarded: bool) -> int | None:
         """How many copies there are; None after a fault."""
-        subject = _subject(table)
+        subject = subject_of(table)
         # `if` may guard a count that has no meaning without it.
         if is_guarded and "i" not in names_used(table.get("if")) and self._condition(table) is False:
             return 0
@@ -122,43 +151,44 @@ class Expansion:
             self._context.report(Fault(code, message, help, "repeat"), subject, table)
         return None
 
-    def _sibling(self, table: Table, level: _Level, prev: Node, first: Node | None) -> None:
+    def _sibling(self, item: _Item, level: _Level, prev: Node, first: Node | None) -> None:
         """Places one layer in the level, unless its `if` is false."""
-        scope = self._context.scope
+        scope, table = self._context.scope, item.table
         present = self._is_present(table)
         if present is False:
             self._leave_out(table, prev, first)
             return
-        name = self._name(table) or str(len(level.children))
-        site = level.site.child(name)
+        site = _next_site(item, self._name(table), level)
         placed = self.placer.place(table, site, prev, first) if present else broken(table, site)
         self._context.scope = scope
         self._add(placed, table, level)
 
-    def _numbered_copies(self, copy: Table, count: int, whole: Label | None, level: _Level) -> None:
+    def _numbered_copies(self, copy: Table, count: int, whole: _Item, level: _Level) -> None:
         context, scope = self._context, self._context.scope
         before, last = scope.prev, None
-        for index in range(count):
+        for index in self._indices(count, whole.table):
             context.scope, present = scope.for_copy(index, scope.prev), len(level.children)
             self._sibling(self._edited_copy(copy, whole, level), level, before, last)
             scope.prev = context.scope.prev
             last = scope.prev if len(level.children) > present else last
 
-    def _contained_copies(self, table: Table, count: int, whole: Label | None, level: _Level) -> None:
+    def _contained_copies(self, table: Table, count: int, whole: _Item, level: _Level) -> None:
         context, scope = self._context, self._context.scope
-        inner = _Level(level.site.child(self._name(table) or str(len(level.children))), [], [])
+        outer = _next_site(whole, self._name(table), level)
+        inner = _Level(outer, [], self._edits.within(outer.owner))
         unnamed, members = table.without("name"), dict[str, Node]()
         last: Node | None = None
-        for index in range(count):
+        for index in self._indices(count, whole.table):
             context.scope = scope.for_copy(index, last or scope.prev)
             copy = self._edited_copy(unnamed, whole, inner)
-            present = self._is_present(copy)
-            if present is not False:
-                site = inner.site.child(str(len(inner.children)))
-                placed = self.placer.place(copy, site, scope.prev, last) if present else broken(copy, site)
-                last, module = placed
-                inner.children.append(module)
-                members[module.name] = last
+            present = self._is_present(copy.table)
+            if present is False:
+                continue
+            site = _next_site(copy, None, inner)
+            placed = self.placer.place(copy.table, site, scope.prev, last) if present else None
+            last, module = placed or broken(copy.table, site)
+            inner.children.append(module)
+            members[module.name] = last
         context.scope = scope
         if last is None:
             self._leave_out(table, scope.prev, None)
@@ -174,37 +204,11 @@ class Expansion:
         self._enter(module.name, node, table)
         self._context.scope.prev = node
 
-    def _label(self, table: Table, level: _Level) -> Label | None:
-        """The path and the type by which edits know a layer; None where no edit could change it."""
-        if not self._edits.changes_layers:
-            return None
-        is_repeat = "repeat" in table
-
-        def settled(key: str) -> Any:
-            waits_for_copy = is_repeat and "i" in names_used(table.get(key))
-            return table.get(key) if waits_for_copy else self._context.attempt(table.get(key))
-
-        name, type = settled("name"), settled("type")
-        if not isinstance(name, str):
-            takes_position = ("if" not in table or settled("if")) and settled("repeat") != 0
-            name = level.written_position if takes_position else ""
-        path = level.site.child(name).owner if name else ""
-        return path, self._templates.spelled(type) if isinstance(type, str) else ""
-
-    def _edited_copy(self, written: Table, whole: Label | None, level: _Level) -> Table:
-        label = self._label(written, level)
-        if label is None or whole is None:
-            return written
-        table = self._edits.apply_to_copy(written, label, whole, self.placer.around)
-        self._note_removal(written, table, label, level)
-        return table
-
-    def _note_removal(self, written: Table, table: Table, label: Label | None, level: _Level) -> None:
-        if label and label[0] and table is not written:
-            attempt = self._context.attempt
-            was_there = attempt(written.get("if", True)) and attempt(written.get("repeat")) != 0
-            if was_there and (not attempt(table.get("if", True)) or attempt(table.get("repeat")) == 0):
-                level.removed.append(written)
+    def _edited_copy(self, written: Table, whole: _Item, level: _Level) -> _Item:
+        if level.siblings is None or whole.label is None:
+            return _Item(written)
+        label = level.siblings.read(written)
+        return _Item(self._edits.apply_to_copy(written, label, whole.label, level.siblings.around), label)
 
     def _is_present(self, table: Table) -> bool | None:
         """None after a fault. What reuses a layer that is left out is left out with it."""
@@ -218,11 +222,12 @@ class Expansion:
     def _condition(self, table: Table) -> bool | None:
         if "if" not in table:
             return True
-        value = self._context.field(table, "if", _subject(table))
+        value = self._context.field(table, "if", subject_of(table))
         # Any text is true, also "false" and "${depth} > 2", so only a lone expression may give one.
         if isinstance(value, str) and not _is_one_expression(table["if"]):
             help = 'put the whole condition in one expression, as in "${depth > 2}", or write true or false'
-            self._context.report(Fault("bad-value", "has text as its if", help, "if"), _subject(table), table)
+            fault = Fault("bad-value", "has text as its if", help, "if")
+            self._context.report(fault, subject_of(table), table)
             return None
         return None if value is FAILED else bool(value)
 
@@ -255,13 +260,12 @@ class Expansion:
         names[name] = node
 
 
-def _is_numbered(table: Table) -> bool:
-    return "i" in names_used(table.get("name"))
+def _next_site(item: _Item, name: str | None, level: _Level) -> Site:
+    site = level.site.child(name or str(len(level.children)))
+    if level.siblings and item.label:
+        level.siblings.note(site.owner, item.table, item.label)
+    return site
 
 
 def _is_one_expression(text: str) -> bool:
     return text.startswith("${") and text.endswith("}") and text.count("${") == 1
-
-
-def _subject(table: Table) -> str:
-    return str(table.get("name") or table.get("type") or "a layer")

@@ -10,15 +10,16 @@ from nnspec.catalog.layers import LAYERS
 from nnspec.diagnostics import Fault, Fix
 from nnspec.graph import BATCH, Dim, Entry, Sym, Tensor, Value
 from nnspec.graph.dims import BATCH_NAME, axis
-from nnspec.spec import Array, Table, as_array, limits
-from nnspec.spec.expressions import CONSTANTS, names_used
+from nnspec.spec import Array, Table, as_array
+from nnspec.spec.expressions import CONSTANTS, names_used, words_in
 from nnspec.spec.overrides import TOP_KEYS
 from nnspec.validator.context import FAILED, Context
 from nnspec.validator.names import name_fault
-from nnspec.validator.scope import BROKEN, Node
+from nnspec.validator.scope import BROKEN, Constants, Node
 
 FORMAT = 1
 _MOST_AXES = 32
+_RECIPE_KEYS = ("edit", "init", "loss", "optimizer", "scheduler", "train")
 _SECTION_KEYS = {"train": ("epochs", "batch_size", "seed", "steps"), "optimizer": ("lr", "learning_rate")}
 
 
@@ -89,6 +90,9 @@ def _hoist_strays(tree: Table, context: Context) -> None:
 def _is_stray(key: str, value: Any, section: str, tree: Table) -> bool:
     if key == "input":
         return "input" not in tree and "inputs" not in tree and isinstance(value, list | dict)
+    if section == "params" and key in _RECIPE_KEYS and isinstance(value, str | dict | list):
+        # As a param that nothing reads, it would leave the default in force without a word.
+        return key not in tree and key not in words_in(tree.without("name", "description"))
     if not isinstance(value, list) or not any(isinstance(item, str | dict) for item in value):
         return False
     if key == "layers":
@@ -99,35 +103,20 @@ def _is_stray(key: str, value: Any, section: str, tree: Table) -> bool:
     return key == "outputs" and key not in tree
 
 
-def read_params(table: Table, given: Mapping[str, Any], constants: dict[str, Any], context: Context) -> None:
+def read_params(table: Table, given: Mapping[str, Any], constants: Constants, context: Context) -> None:
     """Enters each param into `constants`, which the context's scope must be reading."""
-    pending = dict.fromkeys(name for name in table if name not in given)
     constants.update(given)
-
-    def settle(name: str, depth: int) -> None:
-        del pending[name]
-        # An override keeps its base's place in the table, so it may use a param that now stands after it.
-        later = sorted(used for used in names_used(table[name]) if used in pending)
-        if name in table.origins and depth < limits.NESTING:
-            for used in later:
-                if used in pending:
-                    settle(used, depth + 1)
-        elif ahead := [used for used in later if used not in constants]:
-            help = f"a param may use earlier ones only: move {ahead[0]} up"
-            context.report(
-                Fault("unknown-name", f"uses {ahead[0]}, which comes after it", help, name),
-                f"the param {name}",
-                table,
-            )
-            constants[name] = FAILED
-            return
-        constants[name] = context.field(table, name, f"the param {name}")
-
     for name in table:
         if not name.isidentifier() or name in ("input", "prev", "i", *CONSTANTS):
             context.report(Fault("bad-name", f"cannot be called {name!r}", key=name), "a param", table)
-        if name in pending:
-            settle(name, 0)
+        if name in given:
+            continue
+        subject, used = f"the param {name}", sorted(names_used(table[name]))
+        if ahead := [other for other in used if other in table and other not in constants and other != name]:
+            help = f"a param may use earlier ones only: move {ahead[0]} up"
+            fault = Fault("unknown-name", f"uses {ahead[0]}, which comes after it", help, name)
+            context.report(fault, subject, table)
+        constants[name] = FAILED if ahead else context.field(table, name, subject)
 
 
 def split_params(tree: Table, params: Table) -> tuple[Table, Table]:
@@ -135,10 +124,7 @@ def split_params(tree: Table, params: Table) -> tuple[Table, Table]:
     declared = [tree[key] for key in ("inputs", "axes") if isinstance(tree.get(key), Table)]
     waiting = {"input", "prev", *(name for table in declared for name in table)} - params.keys()
     for name, value in params.items():
-        if any(
-            not waiting.isdisjoint(names_used(item))
-            for item in (value if isinstance(value, list) else [value])
-        ):
+        if not waiting.isdisjoint(names_used(value)):
             waiting.add(name)
     return params.without(*waiting), params.only(*waiting)
 

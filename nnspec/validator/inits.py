@@ -10,7 +10,7 @@ from nnspec.diagnostics import Fault, suggest
 from nnspec.graph import Init, Parameter
 from nnspec.spec import Table, as_array
 from nnspec.validator.context import FAILED, Context
-from nnspec.validator.matching import Matcher, parameter_labels
+from nnspec.validator.matching import Matcher
 
 _Choice = tuple[Initializer, Table, str]
 
@@ -89,9 +89,8 @@ def _targets(rule: Table, context: Context) -> dict[str, list[str]]:
 
 def _names(parameter: Parameter, matcher: Matcher, context: Context) -> list[str]:
     """The names by which a rule's keys may reach the parameter; none where the rule does not match it."""
-    labels, weight = parameter_labels(parameter, context.modules), parameter.weight
-    within = parameter.path.removeprefix(f"{parameter.module}.")
-    names = [within, parameter.path.rpartition(".")[2]]
-    if weight.acts_as and matcher.test([*labels, ("", weight.acts_as[0])]):
-        return [*names, weight.acts_as[1]]
-    return names if not weight.acts_as and matcher.test(labels) else []
+    labels, acts_as = context.labels[parameter.path], parameter.weight.acts_as
+    if not matcher.test([*labels, ("", acts_as[0])] if acts_as else labels):
+        return []
+    names = [parameter.path.removeprefix(f"{parameter.module}."), parameter.path.rpartition(".")[2]]
+    return [*names, acts_as[1]] if acts_as else names

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
 from typing import Literal
 
@@ -11,7 +11,6 @@ from nnspec.graph import Module, Value
 from nnspec.spec import Table, limits
 from nnspec.validator.calls import Calls, Site
 from nnspec.validator.context import FAILED, Context
-from nnspec.validator.edits import Label
 from nnspec.validator.header import read_params
 from nnspec.validator.scope import BROKEN, Node, Parts, Scope
 from nnspec.validator.templates import Container, Leaf, Repeat, Template, Templates
@@ -32,8 +31,7 @@ class Placer:
         self._fill = fill
         self._globals = context.scope.constants
         self._failures: Counter[Origin] = Counter()
-        self.around: list[Label] = []
-        """The containers that are being filled, outermost first."""
+        self._depth = 0
         self.freezes: dict[str, bool] = {}
 
     def place(self, table: Table, site: Site, prev: Node, first: Node | None) -> Placed:
@@ -86,11 +84,11 @@ class Placer:
 
     def _container(self, template: Container, table: Table, site: Site, inputs: dict[str, Node]) -> Placed:
         context, around = self._context, template.around
-        if len(self.around) >= limits.NESTING:
+        if self._depth >= limits.NESTING:
             help = "a block that uses itself needs an `if` that ends the descent"
             context.report(Fault("limit", limits.too_deep().message, help), template.type, table)
         outer, call_sites = context.scope, context.call_sites
-        constants = dict(around.constants if around else self._globals)
+        constants = around.constants if around else ChainMap({}, self._globals)
         scope = context.scope = Scope(constants, next(iter(inputs.values())), around)
         declared = template.body.get("params") if around is None else None
         if around is None:
@@ -100,9 +98,9 @@ class Placer:
         if declared:
             read_params(declared, template.params, constants, context)
         children: list[Module] = []
-        self.around.append((site.owner, template.type))
+        self._depth += 1
         results = self._fill(template.body, site, children)
-        self.around.pop()
+        self._depth -= 1
         context.scope, context.call_sites = outer, call_sites
 
         result = next(iter(results.values()))

@@ -56,7 +56,7 @@ class Remedies:
         if self._budget <= 0:
             return False
         assembly = Assembly(self._spec, Context(on_error), trial).run()
-        self._budget -= 8 + assembly.calls.tally.layers
+        self._budget -= 8 + assembly.tally.layers
         return cured and not _only_broadcasts(finding, assembly.graph)
 
     def _nudge(self, finding: Finding) -> str | None:

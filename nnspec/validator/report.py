@@ -33,6 +33,12 @@ class Report(NamedTuple):
     def __bool__(self) -> bool:
         return self.ok
 
+    def sound_graph(self) -> Graph:
+        """Raises SpecError where there is an error."""
+        if self.graph is None or not self.ok:
+            raise SpecError(self.diagnostics)
+        return self.graph
+
     def to_json(self) -> dict[str, Any]:
         return {"ok": self.ok, "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics]}
 
@@ -45,19 +51,19 @@ def validate(spec: Spec) -> Report:
     graph = Assembly(spec, context).run().graph
     check_sweep(spec, graph, context)
     findings = list(context.findings.values())
+    if not findings:
+        return Report((), graph)
     remedies = Remedies(spec, graph, findings)
-    return Report(tuple(_diagnostic(finding, spec, graph, remedies) for finding in findings), graph)
+    fixable = _of_the_file([finding for finding in findings if _can_fix(finding, spec, graph)], spec)
+    return Report(tuple(_diagnostic(each, graph, remedies, each in fixable) for each in findings), graph)
 
 
 def resolve(spec: Spec) -> Graph:
     """The Graph of a spec that has no error."""
-    report = validate(spec)
-    if report.graph is None or not report.ok:
-        raise SpecError(report.diagnostics)
-    return report.graph
+    return validate(spec).sound_graph()
 
 
-def _diagnostic(finding: Finding, spec: Spec, graph: Graph, remedies: Remedies) -> Diagnostic:
+def _diagnostic(finding: Finding, graph: Graph, remedies: Remedies, is_fixable: bool) -> Diagnostic:
     fault = finding.fault
     help = ", or ".join(advice for advice in (fault.help, *remedies.advice(finding)) if advice)
     return Diagnostic(
@@ -65,12 +71,14 @@ def _diagnostic(finding: Finding, spec: Spec, graph: Graph, remedies: Remedies) 
         fault.code,
         f"{finding.subject} {fault.message}",
         help or None,
-        locate(finding.origin),
+        locate(finding.origin, fault.code),
         finding.layer,
         "; and ".join(_chain(value, graph) for value in finding.values[:3]) or None,
-        tuple(map(locate, list(dict.fromkeys(finding.call_sites))[:_MOST_CALL_SITES])),
+        tuple(
+            locate(site, fault.code) for site in list(dict.fromkeys(finding.call_sites))[:_MOST_CALL_SITES]
+        ),
         finding.origin,
-        fault.fix if _can_fix(finding, spec, graph) else None,
+        fault.fix if is_fixable else None,
     )
 
 
@@ -86,6 +94,16 @@ def _can_fix(finding: Finding, spec: Spec, graph: Graph) -> bool:
     from nnspec.spec.fixing import can_apply
 
     return can_apply(finding.origin, fix)
+
+
+def _of_the_file(findings: list[Finding], spec: Spec) -> list[Finding]:
+    """Those that stand without `--set` too. To mend another would spoil a file that is right as it is."""
+    if not findings or spec.tree is spec.as_written:
+        return findings
+    written, context = Spec(spec.as_written, spec.path), Context()
+    check_sweep(written, Assembly(written, context).run().graph, context)
+    standing = {finding.identity for finding in context.findings.values()}
+    return [finding for finding in findings if finding.identity in standing]
 
 
 def _chain(value: Value, graph: Graph) -> str:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Final
 
 from nnspec.diagnostics import Fault, suggest
 from nnspec.graph import Shape, Value
 from nnspec.graph.layer import NOTHING
+
+Constants = MutableMapping[str, Any]
+"""Params, named axes and `i`. An inner scope lays its own over the outer one's, and copies none."""
 
 
 class Poisoned(Exception):
@@ -58,9 +62,7 @@ class Scope:
 
     __slots__ = ("constants", "input", "lost_names", "names", "parent", "prev", "written")
 
-    def __init__(
-        self, constants: Mapping[str, Any], input: Node = UNDECLARED, parent: Scope | None = None
-    ) -> None:
+    def __init__(self, constants: Constants, input: Node = UNDECLARED, parent: Scope | None = None) -> None:
         self.constants = constants
         self.input = input
         self.prev = input
@@ -72,7 +74,7 @@ class Scope:
         """The container's list of layers, to tell a name that comes later from one that is nowhere."""
 
     def for_copy(self, index: int, prev: Node) -> Scope:
-        scope = Scope({**self.constants, "i": index}, self.input, self.parent)
+        scope = Scope(ChainMap({"i": index}, self.constants), self.input, self.parent)
         scope.prev, scope.names, scope.written = prev, self.names, self.written
         return scope
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from nnspec.diagnostics import Fault, Origin, suggest
 from nnspec.graph import Graph, Value
 from nnspec.spec import Table
+from nnspec.spec.expressions import words_in
 from nnspec.validator.calls import Site
 from nnspec.validator.context import Context
 
@@ -41,7 +40,7 @@ def warn_of_idle_overrides(tree: Table, context: Context) -> None:
     params = tree.get("params")
     if not isinstance(params, Table) or not params.origins:
         return
-    words = set(_words(tree.without("name", "description")))
+    words = words_in(tree.without("name", "description"))
     for name, origin in params.origins.items():
         is_override = origin.source == params.origin.source or origin.source.name.startswith("--set")
         if is_override and name not in words:
@@ -49,16 +48,3 @@ def warn_of_idle_overrides(tree: Table, context: Context) -> None:
             help = suggest(name, used) or f'write "${{{name}}}" where it should act'
             fault = Fault("unused", "is set, but nothing uses it", help)
             context.report(fault, f"the param {name}", origin, severity="warning")
-
-
-def _words(value: Any) -> Iterator[str]:
-    """Formulas name params without `${}`, so every word counts as a use."""
-    if isinstance(value, str):
-        yield from re.findall(r"[\w\x80-\U0010ffff]+", value)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if key != "type" or "${" in str(item):
-                yield from _words(item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _words(item)

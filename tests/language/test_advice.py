@@ -1,5 +1,6 @@
 """What is warned of, what is advised, and what `--fix` must leave alone."""
 
+import math
 import re
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import pytest
 
 import nnspec
 from nnspec.graph import dims
+from nnspec.spec.expressions import expand
 from nnspec.spec.operations import FUNCTIONS, Ratio
+from nnspec.validator.scope import Scope
 from tests.language.support import conv, layer, linear, only, spec, written
 
 ROOT = Path(__file__).parents[2]
@@ -97,6 +100,47 @@ def test_fix_neither_promises_nor_makes_a_change_that_would_lose_something(text)
     assert only(written(text)).fix is None
     assert nnspec.fix("net.toml") == []
     assert Path("net.toml").read_text() == text
+
+
+def test_fix_leaves_a_file_alone_whose_fault_comes_from_set():
+    text = 'input = [4]\nlayers = ["LayerNorm", "Softmax"]\nloss = "MSELoss"'
+    assert only(written(text), set={"loss": "CrossEntropyLoss"}).fix is None
+    nnspec.fix(written(text.replace("LayerNorm", "LayerNrom")), set={"loss": "CrossEntropyLoss"})
+    assert Path("net.toml").read_text() == text
+
+
+def test_an_optimizer_below_params_is_not_taken_for_a_param():
+    text = 'input = [4]\nlayers = ["LayerNorm"]\n[params]\noptimizer = "SGD"\n'
+    assert nnspec.check(written(text + '[optimizer]\ntype = "${optimizer}"')).diagnostics == ()
+    assert only(written(text)).code == "misplaced-key"
+    nnspec.fix("net.toml")
+    assert nnspec.load("net.toml").tree["optimizer"] == "SGD"
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "int(H * 0.7)",
+        "floor(0.29 * H)",
+        "ceil(H * 1.1)",
+        "ceil(H * 0.3)",
+        "int(-H / 3)",
+        "ceil(H / -3)",
+        "round(H / -2)",
+    ],
+)
+def test_a_formula_gives_what_python_does_at_every_size(formula):
+    size = expand(f"${{{formula}}}", Scope({"H": dims.axis("H", 8)}))
+    for height in range(1, 400):
+        assert dims.evaluate(size, {"H": height}) == eval(formula, {**vars(math), "H": height})
+
+
+def test_a_scaled_size_is_the_floating_point_product_at_every_size():
+    for factor in [*(n / 100 for n in range(1, 300)), 1 / 3, 2 / 3, 1 / 49, 2**-0.5]:
+        size = dims.scaled(dims.axis("H", 64), factor)
+        assert all(
+            dims.evaluate(size, {"H": h}) == int(h * factor) for h in (49, 90, 100, 150, 170, 300, 2100)
+        )
 
 
 def test_two_keys_are_never_renamed_to_one():

@@ -1,9 +1,11 @@
 """A model past a limit is refused before it is expanded, and one at the limit is not."""
 
 import pytest
+import tomli
 
 import nnspec
-from nnspec.spec import limits
+from nnspec.spec import limits, positions
+from nnspec.validator.tally import Tally
 from tests.language.support import layer, linear, only, spec, written
 
 
@@ -37,6 +39,101 @@ def test_too_many_layers_are_refused_before_any_is_expanded(source):
     report = nnspec.check(source)
     assert [diagnostic.code for diagnostic in report.diagnostics] == ["limit"]
     assert report.graph.calls == ()
+
+
+WIDTH = "${prev.shape[1]}"
+INNER = layer("ReLU", repeat=WIDTH)
+TREE = {"B": {"params": {"depth": 1}, "layers": ["ReLU", DESCENT, DESCENT]}}
+MORE_COPIES = [{"match": "a", "repeat": 1000}, {"match": "ReLU", "repeat": 1000}]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        spec([1000], copies(WIDTH, INNER)),
+        spec([1000], copies(WIDTH, linear("${i + 1}"), layer("ReLU", repeat=1000))),
+        spec([1000], copies(1000, layer("Dropout", p="${i / 1000}"), INNER)),
+        spec([1000], copies(1000, linear("${prev.shape[1] + 1}"), INNER, name="part${i}")),
+        spec([4], copies(1000, layer("ReLU", repeat=1000), if_="${prev.shape[1] > 1}")),
+        spec([4], copies(10_000, layer("ReLU", repeat=1000, if_="${i < 0}"))),
+        spec([40], layer("B", depth=WIDTH), blocks=TREE),
+        spec([4], copies(2, layer("ReLU", repeat=2), name="a"), edit=MORE_COPIES),
+        spec([4], *[layer("Sequential", layers=["ReLU"] * 70_000)] * 3),
+    ],
+)
+def test_a_refusal_takes_a_small_part_of_the_work_that_the_limit_allows(monkeypatch, source):
+    steps, add_step = [], Tally.add_step
+    monkeypatch.setattr(Tally, "add_step", lambda *arguments: steps.append(add_step(*arguments)))
+    assert only(source).code == "limit"
+    assert len(steps) < limits.LAYERS / 50
+
+
+@pytest.mark.parametrize(
+    ("parts", "edit", "layers"),
+    [
+        ([INNER, linear("${prev.shape[1] // 2 + 1}")], [], 41 + 22 + 12 + 7 + 5 + 4 + 3 * 14),
+        ([INNER, linear("${40 if i < 2 else 1}")], [], 3 * 41 + 17 * 2),
+        ([INNER, linear(WIDTH, name="f")], [{"match": "0.2.f", "out_features": 1}], 3 * 41 + 17 * 2),
+    ],
+)
+def test_copies_that_shrink_are_not_judged_by_the_first(monkeypatch, parts, edit, layers):
+    monkeypatch.setattr(limits, "LAYERS", layers)
+    source = spec([40], copies(20, *parts), edit=edit)
+    assert len(nnspec.summary(source).layers) == layers
+    monkeypatch.setattr(limits, "LAYERS", layers - 1)
+    assert only(source).code == "limit"
+
+
+PADDED = 'input = [4]\nlayers = ["ReLU"]\n' + "#" * limits.LARGE_TEXT + "\n[params]\na = "
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "[" + "1," * 100_001 + "]",
+        "[" + '["]"],' * 100_002 + "]",
+        "[" * 200 + "]" * 200,
+        str(2**63),
+        "9" * 9999,
+        repr("x" * 100_001),
+    ],
+    ids=lambda text: text[:6],
+)
+def test_a_large_file_past_a_limit_is_refused_unparsed(monkeypatch, value):
+    monkeypatch.delattr(tomli, "loads")
+    monkeypatch.delattr(positions, "Spans")
+    assert only(written(PADDED + value)).code == "limit"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "[" + "1," * 100_000 + "]",
+        f"[{2**63 - 1}, 0.{'1' * 30}, {'1' * 30}.0, '{'9' * 30}'] # {'9' * 30}",
+        '"' + "\\t" * 60_000 + '"',
+        "['[" + "," * 60_000 + "', '''\n" + "," * 60_000 + "''']",
+    ],
+    ids=lambda text: text[:6],
+)
+def test_a_large_file_within_the_limits_is_read(value):
+    assert nnspec.load(written(PADDED + value)).tree["params"]["a"] == tomli.loads(f"a = {value}")["a"]
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"a": "x" * 99_999, "b": "${a}" * 25_000},
+        {"p0": [1], **{f"p{n + 1}": [f"${{p{n}}}"] * 2 for n in range(60)}},
+    ],
+)
+def test_params_cannot_multiply_each_other_past_the_limit(params):
+    assert "100,000 elements" in only(spec([4], "ReLU", params=params)).message
+
+
+@pytest.mark.parametrize("condition", ["${len(a[0][:])}", "${a == a}", "${a}"])
+def test_all_work_on_a_long_list_counts(condition):
+    source = spec([4], layer("ReLU", if_=condition, repeat=10_000), params={"a": "${[[1] * 99999]}"})
+    assert "steps" in only(source).message
 
 
 @pytest.mark.parametrize("count", [10, "${prev.shape[1]}"])

@@ -3,6 +3,7 @@
 import random
 import tomllib
 
+import numpy as np
 import pytest
 
 import nnspec
@@ -56,6 +57,17 @@ def test_a_spec_survives_being_written_as_toml_and_json(name):
     original = nnspec.load(name)
     assert tomllib.loads(original.to_toml()) == original.to_dict()
     assert nnspec.load(written(original.to_json(), "copy.json")).to_dict() == original.to_dict()
+
+
+def test_a_dict_may_hold_numpy_values():
+    source = spec(np.array([2, 4]), linear(np.int64(3)), layer("Dropout", p=np.float32(0.5)))
+    assert nnspec.load(source).tree == spec([2, 4], linear(3), layer("Dropout", p=0.5))
+
+
+def test_a_whole_table_may_come_from_a_param():
+    data = {"fields": {"label": {"type": "number"}}}
+    report = nnspec.check(spec([4], linear(1), loss="MSELoss", params={"d": data}, data="${d}"))
+    assert list(report.graph.recipe.data.fields) == ["label"]
 
 
 def test_the_json_twin_is_the_same_spec():

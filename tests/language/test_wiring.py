@@ -83,6 +83,28 @@ def test_sizes_from_a_named_axis_are_read_at_run_time():
     assert model(torch.randn(2, 1, 10, 17)).shape == (2, 1, 10, 17)
 
 
+@pytest.mark.parametrize("size", [50, 90, 170])
+def test_a_size_scaled_by_a_float_is_pytorchs_at_every_size(size):
+    shrunk = layer("Upsample", name="a", scale_factor=0.7)
+    alike = layer("Upsample", from_="input", size=["${int(T * 0.7)}"])
+    source = spec([1, "T"], shrunk, alike, layer("Add", from_=["a", "prev"]), axes={"T": 50})
+    assert nnspec.summary(source).sizes == {"T": "at least 2"}
+    x = torch.randn(2, 1, size)
+    expected = nn.Upsample(scale_factor=0.7)(x).shape
+    assert (
+        nnspec.build(source)(x).shape
+        == nnspec.build(spec([1, "T"], alike, axes={"T": 50}))(x).shape
+        == expected
+    )
+
+
+def test_summary_finds_a_bound_far_from_the_usual_size():
+    table = layer("PositionalEncoding", learned=True, max_len=5000)
+    assert nnspec.summary(spec(["T", 2], table, axes={"T": 128})).sizes == {"T": "at most 5000"}
+    window = layer("MaxPool1d", kernel_size=400)
+    assert nnspec.summary(spec([1, "T"], window, axes={"T": 160_000})).sizes == {"T": "at least 400"}
+
+
 def test_summary_names_the_sizes_that_work():
     assert nnspec.summary("unet", set={"depth": 4}).sizes["H"] == "a multiple of 16"
     assert nnspec.summary(spec([1, "H", 9], conv(2, 5), axes={"H": 9})).sizes == {"H": "at least 5"}
