@@ -62,12 +62,21 @@ class _Side:
         self.macs = Counter({call.path: call.macs for call in graph.calls_for(graph.outputs.values())})
         self.parameters: Counter[str] = Counter()
         self.stored: dict[str, dict[str, Shape]] = {}
-        self.treatments: dict[str, dict[str, str]] = {}
+        self.treatments: dict[str, dict[str, Any]] = {}
+        inits = {path: init.initializer for init in graph.inits for path in init.parameters}
         for parameter in graph.parameters.values():
             self.parameters[parameter.module] += parameter.elements
             self.stored.setdefault(parameter.module, {}).update(parameter.stored)
-            written = {"tie": parameter.tied_to, "parametrize": parameter.parametrize}
-            self.treatments.setdefault(parameter.module, {}).update({k: v for k, v in written.items() if v})
+            module = graph.modules[parameter.module]
+            name = parameter.path.removeprefix(f"{module.path}.")
+            written = {
+                "tie": parameter.tied_to,
+                "parametrize": parameter.parametrize,
+                f"freeze {name}": parameter.frozen and not module.frozen,
+                # A bare parameter has its init among its keys; other inits are settings of the spec.
+                "init": parameter.path == module.path and inits.get(parameter.path),
+            }
+            self.treatments.setdefault(module.path, {}).update({k: v for k, v in written.items() if v})
 
     def sources(self, kept: Mapping[str, str]) -> dict[Value, str]:
         """A name for each value that both models share. A layer that one lacks is looked through."""
@@ -87,7 +96,8 @@ class _Side:
             "reuse": kept.get(module.owner, module.owner) if module.owner != module.path else None,
             "freeze": module.frozen and module.path in self.stored,
         }
-        return wiring | arguments | self.treatments.get(module.path, {})
+        constants = {f"param {name}": value for name, value in getattr(module.layer, "constants", {}).items()}
+        return wiring | arguments | constants | self.treatments.get(module.path, {})
 
 
 class Diff:
@@ -171,7 +181,7 @@ class Diff:
         }
         lines = [f"weights: {carried:,} of {self.parameters.after:,} parameters carry over"]
         for label, keys in kinds.items():
-            more = f" and {len(keys) - _MOST_LISTED} more" * (len(keys) > _MOST_LISTED)
+            more = f" and {len(keys) - _MOST_LISTED} more" if len(keys) > _MOST_LISTED else ""
             lines += [f"  {label}: {', '.join(keys[:_MOST_LISTED])}{more}"] if keys else []
         return lines
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Callable
 from itertools import pairwise
 
 from nnspec.graph import Graph
 
 _LEAST_RANGE = 1024
 _EVALUATIONS = 200_000
+_LARGEST = 2**31
 
 
 def valid_sizes(graph: Graph) -> dict[str, str]:
@@ -28,27 +31,33 @@ def _describe_axis(graph: Graph, name: str) -> str:
     reach = min(max(_LEAST_RANGE, 4 * usual), max(64, _EVALUATIONS // len(constraints)), 8192)
     tried = range(max(1, usual - reach), usual + reach)
 
-    def working(moved: list[str]) -> list[int]:
-        return [size for size in tried if all(c.holds(dict.fromkeys(moved, size)) for c in constraints)]
+    def works(size: int, moved: list[str]) -> bool:
+        return all(constraint.holds(dict.fromkeys(moved, size)) for constraint in constraints)
 
-    sizes, suffix = working([name]), ""
+    moved = [name]
+    sizes, suffix = [size for size in tried if works(size, moved)], ""
     if len(sizes) == 1 and partners:
-        sizes, suffix = working([name, *partners]), f", and equal to {' and '.join(partners)}"
-    return _describe(sizes, usual, tried) + suffix
+        moved = [name, *partners]
+        sizes, suffix = (
+            [size for size in tried if works(size, moved)],
+            f", and equal to {' and '.join(partners)}",
+        )
+    return _describe(sizes, usual, lambda size: works(size, moved)) + suffix
 
 
-def _describe(sizes: list[int], usual: int, tried: range) -> str:
+def _describe(sizes: list[int], usual: int, works: Callable[[int], bool]) -> str:
     steps = {after - before for before, after in pairwise(sizes)}
     if not steps:
         return f"only {usual}"
     # The very smallest sizes often break a pattern that holds from there on.
     if len(steps) > 1 and len({b - a for a, b in pairwise(sizes[1:])}) == 1 and sizes[0] != usual:
-        return _describe(sizes[1:], usual, tried)
+        return _describe(sizes[1:], usual, works)
     if len(steps) > 1:
         middle = sizes.index(usual)
         return f"only some sizes, such as {', '.join(map(str, sizes[max(0, middle - 3) : middle + 5]))}"
-    step, low, high = steps.pop(), sizes[0], sizes[-1]
-    has_low, has_high = low - step >= tried.start, high + step < tried.stop
+    step = steps.pop()
+    low, high = _last_working(sizes[0], -step, works), _last_working(sizes[-1], step, works)
+    has_low, has_high = low > step, high + step <= _LARGEST
     if has_low and has_high:
         bounds = f"from {low} to {high}"
     else:
@@ -57,3 +66,11 @@ def _describe(sizes: list[int], usual: int, tried: range) -> str:
         return bounds or "any size"
     pattern = f"a multiple of {step}" + (f" plus {low % step}" if low % step else "")
     return f"{pattern}, {bounds}" if bounds else pattern
+
+
+def _last_working(start: int, step: int, works: Callable[[int], bool]) -> int:
+    """Where a run of sizes ends. That may be far past those that were tried, as with a `max_len`."""
+    beyond = range(start + step, _LARGEST + 1 if step > 0 else 0, step)
+    if not beyond or not works(beyond[0]):
+        return start
+    return beyond[bisect_left(beyond, True, lo=1, key=lambda size: not works(size)) - 1]

@@ -67,6 +67,21 @@ def test_a_change_is_told_in_the_terms_of_the_spec(before, after, changes):
     assert [row.changes for row in result.changed] == ([changes] if changes else [])
 
 
+def test_a_change_outside_the_arguments_is_found():
+    def formula(k):
+        block = {"params": {"k": 1}, "layers": [{"type": "Expr", "value": "prev * k"}]}
+        return {"input": [4], "layers": [{"type": "B", "k": k}], "blocks": {"B": block}}
+
+    def token(init):
+        return [{"type": "Parameter", "shape": [4], "init": init}, {"type": "Add", "from": ["prev", "input"]}]
+
+    frozen = {"extends": "lenet", "edit": {"match": "fc3.bias", "freeze": True}}
+    assert [row.changes for row in nnspec.diff("lenet", frozen).changed] == [{"freeze bias": (None, True)}]
+    assert [row.changes for row in nnspec.diff(formula(2), formula(3)).changed] == [{"param k": (2, 3)}]
+    tokens = [{"input": [4], "layers": token(init)} for init in ("zeros", "ones")]
+    assert [list(row.changes) for row in nnspec.diff(*tokens).changed] == [["init"]]
+
+
 def test_more_repeats_add_their_layers():
     result = nnspec.diff("resnet18", nnspec.load("resnet18", {"layers.4.repeat": 3}))
     added, removed, changed = paths(result)
