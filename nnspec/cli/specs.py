@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from nnspec.analysis.summary import Summary
 from nnspec.api import specs as api
+from nnspec.cli.completion import spec_names
 from nnspec.cli.options import (
     JsonOption,
     PluginOption,
@@ -20,10 +21,12 @@ from nnspec.cli.options import (
     open_spec,
     print_json,
     show_diagnostics,
+    spec_argument,
 )
-from nnspec.diagnostics import Diagnostic, NnspecError, SpecError, printable
+from nnspec.diagnostics import Diagnostic, NnspecError, Source, SpecError, printable
 from nnspec.graph import Graph
 from nnspec.spec import Spec, load
+from nnspec.spec.reading import SUFFIXES, parse
 from nnspec.spec.writing import toml_value
 from nnspec.validator import Report, validate
 
@@ -62,7 +65,10 @@ batch_size = 64
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new spec's name, or its file.")],
     like: Annotated[
-        str | None, typer.Option("--from", metavar="SPEC", help="Start from a copy of this spec.")
+        str | None,
+        typer.Option(
+            "--from", metavar="SPEC", help="Start from a copy of this spec.", autocompletion=spec_names
+        ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -70,26 +76,33 @@ def new(
 
     Example: nnspec new digits --from lenet
     """
-    from nnspec.diagnostics import Source
-    from nnspec.spec.reading import SUFFIXES, parse
-
     path = Path(name if name.lower().endswith(SUFFIXES) else f"{name}.toml")
-    text = _STARTER.format(name=toml_value(path.stem))
-    spec = load(like, {"name": path.stem}) if like else Spec(parse(Source(str(path), text)))
-    text = spec.to_json() if path.suffix.lower() == ".json" else spec.to_toml() if like else text
+    text = _copy_of(load(like), path) if like else _starter(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise NnspecError(f"{path} exists already; choose another name") from None
-    print_json({"file": str(path)}) if as_json else print(path)
+    print(json.dumps({"file": str(path)}) if as_json else path)
+
+
+def _starter(path: Path) -> str:
+    text = _STARTER.format(name=toml_value(path.stem))
+    return Spec(parse(Source(str(path), text))).to_json() if path.suffix.lower() == ".json" else text
+
+
+def _copy_of(spec: Spec, path: Path) -> str:
+    from nnspec.validator.paths import relocated
+
+    if graph := validate(spec).graph:
+        spec = relocated(spec, graph, path.parent)
+    renamed = Spec(spec.tree.without("name"), path)
+    return renamed.to_json() if path.suffix.lower() == ".json" else renamed.to_toml()
 
 
 def check(
-    specs: Annotated[
-        list[str], typer.Argument(metavar="SPEC...", help="Files, bundled names or run folders.")
-    ],
+    specs: Annotated[list[str], spec_argument("SPEC...")],
     fix: Annotated[bool, typer.Option("--fix", help="Apply the certain fixes to the files.")] = False,
     set: SetOption = None,
     plugin: PluginOption = None,
@@ -104,11 +117,7 @@ def check(
     found: list[Diagnostic] = []
     mended: list[Diagnostic] = []
     for spec in specs:
-        # A file that cannot be read has nothing to fix, and the check below says why.
-        with suppress(SpecError):
-            mended += (fixed := api.fix(spec, values) if fix else [])
-            for diagnostic in fixed:
-                typer.echo(printable(f"fixed {diagnostic.location}: {diagnostic.message}"), err=True)
+        mended += _fix(spec, values) if fix else []
         report = api.check(spec, values)
         found += report.diagnostics
         if not as_json:
@@ -116,15 +125,25 @@ def check(
             print(printable(f"{spec}: {_verdict(report)}"))
     whole = Report(tuple(found))
     if as_json:
-        print_json(
-            whole.to_json() | ({"fixed": [diagnostic.to_json() for diagnostic in mended]} if fix else {})
-        )
+        fixed = {"fixed": [diagnostic.to_json() for diagnostic in mended]} if fix else {}
+        print_json(whole.to_json() | fixed)
     raise typer.Exit(0 if whole.ok else 1)
+
+
+def _fix(spec: str, values: dict[str, Any]) -> list[Diagnostic]:
+    try:
+        mended = api.fix(spec, values)
+    except SpecError:
+        return []  # A file that cannot be read has nothing to fix, and the check says why.
+    for diagnostic in mended:
+        typer.echo(printable(f"fixed {diagnostic.location}: {diagnostic.message}"), err=True)
+    return mended
 
 
 def _verdict(report: Report) -> str:
     counts = {"error": len(report.errors), "warning": len(report.diagnostics) - len(report.errors)}
-    parts = ["ok"] * report.ok + [f"{n} {word}{'s' * (n > 1)}" for word, n in counts.items() if n]
+    parts = ["ok"] if report.ok else []
+    parts += [f"{count} {word}{'s' if count > 1 else ''}" for word, count in counts.items() if count]
     fixable = sum(diagnostic.fix is not None for diagnostic in report.diagnostics)
     return ", ".join(parts) + (f" (--fix mends {fixable})" if fixable else "")
 
@@ -132,10 +151,9 @@ def _verdict(report: Report) -> str:
 def checked_graph(spec: Spec) -> Graph:
     """The Graph, with any warnings shown."""
     report = validate(spec)
-    if report.graph is None or not report.ok:
-        raise SpecError(report.diagnostics)
+    graph = report.sound_graph()
     show_diagnostics(report.diagnostics)
-    return report.graph
+    return graph
 
 
 def summary(
@@ -146,7 +164,7 @@ def summary(
     Example: nnspec summary resnet50 --set train.batch_size=32
     """
     result = Summary(checked_graph(open_spec(spec, set, plugin)))
-    print_json(result.to_json()) if as_json else print(result)
+    print(json.dumps(result.to_json()) if as_json else result)
 
 
 def build(
@@ -166,4 +184,4 @@ def build(
 
     signal = probe(graph, builder.build(graph, graph.recipe.train.seed if seed is None else seed))
     table = Summary(graph)
-    print_json(table.to_json() | signal.to_json()) if as_json else print(table, signal, sep="\n\n")
+    print(json.dumps(table.to_json() | signal.to_json()) if as_json else f"{table}\n\n{signal}")

@@ -76,6 +76,17 @@ def test_new_writes_a_spec_that_checks_and_never_overwrites():
     assert "Conv2d" in Path("mine.toml").read_text()
 
 
+def test_a_copy_in_another_folder_names_the_same_data():
+    Path("old").mkdir()
+    Path("old/net.toml").write_text(
+        'extends = "mlp"\ndata.source = "rows.csv"\ntrain.weights = "w.safetensors"'
+    )
+    assert CliRunner().invoke(make_app("new"), ["new", "new/copy", "--from", "old/net.toml"]).exit_code == 0
+    copy = nnspec.load("new/copy.toml")
+    paths = copy.tree["data"]["source"], copy.tree["train"]["weights"]
+    assert (copy.name, *paths) == ("copy", "../old/rows.csv", "../old/w.safetensors")
+
+
 def test_build_works_outside_a_checkout():
     result = json.loads(run("build", "specs/lenet.toml", "--json").stdout)
     assert (result["parameters"], result["findings"], len(result["signal"])) == (61_706, [], 5)
