@@ -129,7 +129,7 @@ class Function:
             if known := reads.get(alone) or self._held(alone):
                 return known
             if atom.factor is not None:
-                return scaled_text("math.floor", self.size(atom.operands[0], near), atom.factor)
+                return scaled_text("torch.sym_int", self.size(atom.operands[0], near), atom.factor)
             if atom.function:
                 left, right = (self.size(operand, near) for operand in atom.operands)
                 return apply_text(

@@ -25,6 +25,8 @@ from nnspec.spec.operations import (
 )
 
 _PLACEHOLDER = re.compile(r"""\$\{((?:[^{}'"]|'[^']*'|"[^"]*")*+)\}""")
+_STRING_OR_PATH = re.compile(r"""'[^']*'|"[^"]*"|(?<![\w.])([^\W\d]\w*(?:\.\w+)+)""")
+NUMBERED = "__number_"
 CONSTANTS = {"true": True, "false": False, "inf": math.inf}
 
 
@@ -151,12 +153,21 @@ def _parts(text: str) -> tuple[str | ast.expr, ...]:
     return tuple(part for part in (*parts, text[end:]) if part != "")
 
 
+def with_marked_numbers(text: str) -> str:
+    """Python cannot read `parts.0`, so such a step of a path passes through its parser behind NUMBERED."""
+
+    def marked(match: re.Match[str]) -> str:
+        return re.sub(r"\.(?=\d)", f".{NUMBERED}", match[1]) if match[1] else match[0]
+
+    return _STRING_OR_PATH.sub(marked, text)
+
+
 def _parse(text: str) -> ast.expr:
     if len(text) > limits.EXPRESSION:
         raise Fault("limit", f"has an expression of more than {limits.EXPRESSION:,} characters")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text.strip(), mode="eval").body
+            return ast.parse(with_marked_numbers(text.strip()), mode="eval").body
     except (SyntaxError, ValueError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else error
         raise Fault(
@@ -210,11 +221,12 @@ def _evaluate(node: ast.expr, names: Names, effort: Effort) -> Any:
                 raise Fault("bad-expression", f"calls the unknown function {name}", suggest(name, FUNCTIONS))
             return effort.spend_on_result(FUNCTIONS[name](*map(value, arguments)))
     help = f"an expression has values, names, .shape, indexing, operators and {' '.join(FUNCTIONS)}"
-    raise Fault("bad-expression", f"uses {ast.unparse(node)[:80]}, which an expression may not", help)
+    written = ast.unparse(node).replace(NUMBERED, "")
+    raise Fault("bad-expression", f"uses {written[:80]}, which an expression may not", help)
 
 
 def _dotted(node: ast.expr) -> str | None:
     if isinstance(node, ast.Attribute):
         owner = _dotted(node.value)
-        return owner and f"{owner}.{node.attr}"
+        return owner and f"{owner}.{node.attr.removeprefix(NUMBERED)}"
     return node.id if isinstance(node, ast.Name) else None

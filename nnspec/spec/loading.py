@@ -41,7 +41,7 @@ class Spec:
     def with_values(self, values: Mapping[str, Any]) -> Spec:
         changed = copy(self)
         for key, value in values.items():
-            changed.tree = assign(changed.tree, key, value)
+            changed.tree = assign(changed.tree, str(key), value)
         return changed
 
     def to_dict(self) -> dict[str, Any]:

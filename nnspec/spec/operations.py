@@ -16,20 +16,16 @@ _NUMBERS = {int, float, bool}
 
 
 class Ratio(NamedTuple):
-    """A run-time size after true division. It is a size again once it is rounded."""
+    """A run-time size after true division, or times a float. It is a size again once it is rounded.
+
+    It is exact, so that every runtime finds the same size: ONNX would take the product in single precision.
+    """
 
     numerator: Dim
     denominator: Dim
 
     def __bool__(self) -> bool:
         return bool(self.numerator)
-
-
-class _Scaled(Ratio):
-    """A run-time size times a float, which rounds as Python's product does: 90 * 0.7 lies below 63."""
-
-    size: Dim
-    factor: float
 
 
 def checked(value: Any) -> Any:
@@ -98,11 +94,6 @@ def _size_arithmetic(op: type[ast.operator], left: Any, right: Any) -> Any:
     (a, b), (c, d) = _as_ratio(left), _as_ratio(right)
     if op in (ast.Add, ast.Sub):
         return Ratio(ARITHMETIC[op](a * d, c * b), b * d)
-    size, factor = (right, left) if isinstance(left, float) else (left, right)
-    if op is ast.Mult and isinstance(size, Sym) and isinstance(factor, float):
-        product = _Scaled(a * c, b * d)
-        product.size, product.factor = size, factor
-        return product
     if op in (ast.Mult, ast.Div):
         return Ratio(a * c, b * d) if op is ast.Mult else Ratio(a * d, b * c)
     raise TypeError("this cannot be done with a size that varies at run time")
@@ -179,8 +170,6 @@ def _extreme(plain: Callable[..., Any], symbolic: Callable[[Dim, Dim], Dim]) -> 
 
 
 def _floor(value: float | Sym | Ratio) -> Dim:
-    if isinstance(value, _Scaled):
-        return dims.scaled(value.size, value.factor)
     if not isinstance(value, Sym | Ratio):
         return math.floor(value)
     top, bottom = _as_ratio(value)
@@ -188,8 +177,6 @@ def _floor(value: float | Sym | Ratio) -> Dim:
 
 
 def _ceil(value: float | Sym | Ratio) -> Dim:
-    if isinstance(value, _Scaled):
-        return -dims.scaled(value.size, -value.factor)
     if not isinstance(value, Sym | Ratio):
         return math.ceil(value)
     top, bottom = _as_ratio(value)

@@ -75,14 +75,15 @@ class Assembly:
         context = self._context
         tree = header.check_keys(self._spec.tree, context)
         axes = self._read_header(tree)
-        self._read_layers(tree, Templates(tree, axes, context))
+        self._read_layers(context.settled(tree, "edit"), Templates(tree, axes, context))
+        tree = context.settled(tree, "init", "loss", "scheduler")
         self.graph = replace(self.graph, inits=check_inits(tree, self.calls.weights.own_inits, context))
         self.graph = replace(self.graph, recipe=check_recipe(tree, self.graph, context))
         data = check_data(tree, self.graph, context)
         self.graph = replace(self.graph, recipe=self.graph.recipe._replace(data=data))
         if not context.errors:
             warn_of_unused_values(self.graph, self._input_origins, context)
-            warn_of_idle_overrides(tree, context)
+            warn_of_idle_overrides(self._spec.tree, context)
 
     def _read_layers(self, tree: Table, templates: Templates) -> None:
         context = self._context

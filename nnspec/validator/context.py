@@ -126,6 +126,12 @@ class Context:
             return Array(value, origin, dict.fromkeys(range(len(value)), origin))
         return value
 
+    def settled(self, table: Table, *keys: str) -> Table:
+        """With these members evaluated where they are expressions. One that gives None is left out."""
+        found = {key: self.field(table, key, key) for key in keys if isinstance(table.get(key), str)}
+        absent = [key for key, value in found.items() if value is None]
+        return Table({**table, **found}, table.origin, table.origins).without(*absent)
+
     def table(self, parent: Table | Array, key: Any, subject: str, typed: bool = False) -> Table | None:
         """A member that must be a table. With `typed`, a bare string is the table of that type."""
         value, origin = parent[key], parent.origin_of(key)

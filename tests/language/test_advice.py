@@ -118,16 +118,7 @@ def test_an_optimizer_below_params_is_not_taken_for_a_param():
 
 
 @pytest.mark.parametrize(
-    "formula",
-    [
-        "int(H * 0.7)",
-        "floor(0.29 * H)",
-        "ceil(H * 1.1)",
-        "ceil(H * 0.3)",
-        "int(-H / 3)",
-        "ceil(H / -3)",
-        "round(H / -2)",
-    ],
+    "formula", ["int(H * 0.75)", "int(-H / 3)", "ceil(H / -3)", "round(H / -2)", "floor(H / -4)"]
 )
 def test_a_formula_gives_what_python_does_at_every_size(formula):
     size = expand(f"${{{formula}}}", Scope({"H": dims.axis("H", 8)}))

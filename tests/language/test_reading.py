@@ -70,6 +70,20 @@ def test_a_whole_table_may_come_from_a_param():
     assert list(report.graph.recipe.data.fields) == ["label"]
 
 
+def test_a_list_of_tables_may_come_from_a_param():
+    params = {
+        "edits": [{"match": "f", "out_features": 2}],
+        "rules": [{"weight": "ones"}],
+        "losses": ["MSELoss", "L1Loss"],
+        "groups": [{"match": "*.bias", "lr": 0.5}],
+    }
+    recipe = {"edit": "${edits}", "init": "${rules}", "loss": "${losses}", "scheduler": "${None}"}
+    source = spec([4], linear(1, name="f"), params=params, optimizer={"groups": "${groups}"}, **recipe)
+    graph = nnspec.check(source).sound_graph()
+    assert (graph.parameter_count, len(graph.inits)) == (10, 1)
+    assert (len(graph.recipe.losses), graph.recipe.groups[1].parameters) == (2, ("f.bias",))
+
+
 def test_the_json_twin_is_the_same_spec():
     assert nnspec.load(bundled()["lenet"].with_suffix(".json")).to_dict() == nnspec.load("lenet").to_dict()
 

@@ -86,16 +86,15 @@ def test_sizes_from_a_named_axis_are_read_at_run_time():
 @pytest.mark.parametrize("size", [50, 90, 170])
 def test_a_size_scaled_by_a_float_is_pytorchs_at_every_size(size):
     shrunk = layer("Upsample", name="a", scale_factor=0.7)
-    alike = layer("Upsample", from_="input", size=["${int(T * 0.7)}"])
-    source = spec([1, "T"], shrunk, alike, layer("Add", from_=["a", "prev"]), axes={"T": 50})
-    assert nnspec.summary(source).sizes == {"T": "at least 2"}
-    x = torch.randn(2, 1, size)
-    expected = nn.Upsample(scale_factor=0.7)(x).shape
-    assert (
-        nnspec.build(source)(x).shape
-        == nnspec.build(spec([1, "T"], alike, axes={"T": 50}))(x).shape
-        == expected
-    )
+    doubled = layer("Upsample", from_="input", size=["${2 * a.shape[2]}"])
+    model, x = nnspec.build(spec([1, "T"], shrunk, doubled, axes={"T": 50})), torch.randn(2, 1, size)
+    assert model(x).shape[2] == 2 * nn.Upsample(scale_factor=0.7)(x).shape[2]
+
+
+def test_an_expression_reads_the_shape_of_a_numbered_part():
+    parts = layer("Split", name="p", split_size_or_sections=[1, 3], dim=1)
+    source = spec([4], parts, linear("${p.1.shape[1] + int(1.5) + len('p.1')}", from_="p.0", name="f"))
+    assert nnspec.summary(source).outputs == {"f": ["N", 7]}
 
 
 def test_summary_finds_a_bound_far_from_the_usual_size():

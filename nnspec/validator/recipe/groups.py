@@ -91,7 +91,7 @@ def _rules(tree: Table, everything: list[str], context: Context) -> list[_Rule] 
         return None
     base = _optimizer(table, Adam(), _SUBJECT, ("groups",), context)
     rules = [_Rule(base, table, _SUBJECT, everything) if base else None]
-    written = as_array(table, "groups")
+    written = as_array(context.settled(table, "groups"), "groups")
     for index in range(len(written)):
         subject = f"optimizer group {index + 1}"
         group = context.table(written, index, subject)
