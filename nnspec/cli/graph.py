@@ -103,7 +103,7 @@ def graph(
         if not watch:
             raise typer.Exit(0 if all(each.ok for each in drawn) else 1)
         typer.echo("Watching for changes; Ctrl-C stops.", err=True)
-        _await_change({"specs", *sources, *(name for each in drawn for name in each.read)}, started)
+        _await_change({*(specs or ["specs"]), *(name for each in drawn for name in each.read)}, started)
 
 
 def _all_specs() -> list[str]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from string import ascii_uppercase
 
-from nnspec.diagnostics import Diagnostic
+from nnspec.diagnostics import Diagnostic, printable
 from nnspec.diagram import wording
 from nnspec.diagram.copies import Copies
 from nnspec.diagram.scene import Node, Wire, enclose
@@ -106,7 +106,7 @@ class _Outliner:
         node = Node(
             key=first.path,
             role="block",
-            title=first.type,
+            title=printable(first.type).strip() or "?",
             name=name,
             detail=wording.arguments(copies),
             cost=self._cost(rows),

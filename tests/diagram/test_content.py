@@ -1,5 +1,6 @@
 import pytest
 
+import nnspec
 from nnspec.api.diagrams import graph
 from nnspec.diagram import DiagramError
 from nnspec.diagram.scene import Wire, leaves
@@ -120,6 +121,12 @@ def test_a_spec_with_nothing_understood_still_draws(spec):
     for diagram in (graph(spec), graph(spec, style="volumes"), graph(spec, depth=0)):
         assert all(diagram.render(format) for format in ("svg", "dot", "mmd", "html"))
         assert any("fault" in text for text in texts(diagram))
+
+
+@pytest.mark.parametrize("type", ["", " \t"])
+def test_a_blank_type_still_draws(type):
+    spec = {"input": [4], "layers": [{"type": "Linear"}, {"type": type}, type]}
+    assert ">?</text>" in nnspec.graph(spec).svg()
 
 
 def test_layers_of_one_name_still_draw():
