@@ -21,6 +21,9 @@ from nnspec.cli.options import (
     show_diagnostics,
 )
 from nnspec.convert.exporting import FORMATS
+from nnspec.runfolder.folder import RunFolder
+
+_WITH_WEIGHTS = (".onnx", ".pt2", ".safetensors")
 
 
 def _known_format(file: Path) -> Path:
@@ -56,7 +59,11 @@ def export(
     load_plugins(plugin)
     with warnings.catch_warnings(record=True) as caught:
         files = [str(file) for file in api.export(spec, out, seed=seed, last=last, force=force, set=values)]
-    show_diagnostics(check(spec, values).diagnostics)
+    report = check(spec, values)
+    show_diagnostics(report.diagnostics)
+    is_trained = RunFolder(spec).exists or (report.graph and report.graph.recipe.train.weights)
+    if out.suffix.lower() in _WITH_WEIGHTS and not is_trained:
+        typer.echo("note: a spec's weights are untrained; export a run's folder for trained ones", err=True)
     for warning in caught:
         typer.echo(f"warning: {warning.message}", err=True)
     print_json({"file": files[0], "files": files}) if as_json else print(*files, sep="\n")

@@ -154,6 +154,8 @@ def test_the_command(monkeypatch, capsys):
     assert command(monkeypatch, "export", "lenet", "-o", "net.json", "--set", "classes=4", "--json") == 0
     assert json.loads(capsys.readouterr().out)["file"] == "net.json"
     assert nnspec.summary("net.json").outputs == {"fc3": ["N", 4]}
+    assert command(monkeypatch, "export", "lenet", "-o", "net.safetensors") == 0
+    assert "untrained" in capsys.readouterr().err
     assert command(monkeypatch, "export", "lenet", "-o", "net.h5") == 2
     assert command(monkeypatch, "export", "net.json", "-o", "net.json") == 1
     assert command(monkeypatch, "export", "lenet", "-o", "net.json/net.py") == 1
