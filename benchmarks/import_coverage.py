@@ -1,4 +1,4 @@
-"""Imports torchvision's classification models, and prints the table of docs/importing.md.
+"""Imports torchvision's classification models, and prints how each family fares.
 
 Usage: python benchmarks/import_coverage.py [--size 64] [PREFIX ...]
 """
