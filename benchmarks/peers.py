@@ -1,4 +1,4 @@
-"""How people train without nnspec. Each function gives the seconds of each epoch.
+"""How people train without nnspec. Each function trains for `epochs`, and calls `ended` after each.
 
 The PyTorch peers train the plain module that nnspec.build gives, which is what a person would write.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import logging
 import os
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -21,7 +20,7 @@ from workloads import Workload
 
 import nnspec
 
-EPOCHS = 3
+Ended = Callable[[], None]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -51,11 +50,16 @@ def prepared(workload: Workload) -> tuple[torch.Tensor, ...]:
     return tuple(map(torch.cat, zip(*loader(workload), strict=True)))
 
 
-def loop(model: Any, batches: Callable[[], Iterable[Any]], fused: bool, bf16: bool = False) -> list[float]:
+def loop(
+    model: Any,
+    batches: Callable[[], Iterable[Any]],
+    epochs: int,
+    ended: Ended,
+    fused: bool,
+    bf16: bool = False,
+) -> None:
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=fused or None)
-    seconds = []
-    for _ in range(EPOCHS):
-        start = time.perf_counter()
+    for _ in range(epochs):
         for x, y in batches():
             optimizer.zero_grad()
             with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
@@ -63,30 +67,30 @@ def loop(model: Any, batches: Callable[[], Iterable[Any]], fused: bool, bf16: bo
             loss.backward()
             optimizer.step()
         loss.item()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+        ended()
 
 
-def tutorial(workload: Workload) -> list[float]:
+def tutorial(workload: Workload, epochs: int, ended: Ended) -> None:
     batches = loader(workload)
-    return loop(nnspec.build(workload.spec()).to(DEVICE), lambda: batches, fused=False)
+    loop(nnspec.build(workload.spec()).to(DEVICE), lambda: batches, epochs, ended, fused=False)
 
 
-def careful(workload: Workload, bf16: bool = False, compiled: bool = False) -> list[float]:
+def careful(
+    workload: Workload, epochs: int, ended: Ended, bf16: bool = False, compiled: bool = False
+) -> None:
     x, y = (tensor.to(DEVICE) for tensor in prepared(workload))
     size, model = workload.graph().recipe.train.batch_size, nnspec.build(workload.spec()).to(DEVICE)
 
     def batches() -> Iterable[Any]:
         return ((x[rows], y[rows]) for rows in torch.randperm(len(x), device=DEVICE).split(size))
 
-    return loop(torch.compile(model) if compiled else model, batches, fused=True, bf16=bf16)
+    loop(torch.compile(model) if compiled else model, batches, epochs, ended, fused=True, bf16=bf16)
 
 
-def lightning(workload: Workload, precision: Any = "32-true") -> list[float]:
+def lightning(workload: Workload, epochs: int, ended: Ended, precision: Any = "32-true") -> None:
     import lightning as pl
 
     logging.disable(logging.WARNING)
-    ends = []
 
     class Classifier(pl.LightningModule):
         def __init__(self) -> None:
@@ -100,17 +104,15 @@ def lightning(workload: Workload, precision: Any = "32-true") -> list[float]:
             return torch.optim.Adam(self.parameters(), 1e-3)
 
         def on_train_epoch_end(self) -> None:
-            ends.append(time.perf_counter())
+            ended()
 
     quiet = dict.fromkeys(
         ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
     )
-    start = time.perf_counter()
-    pl.Trainer(max_epochs=EPOCHS, precision=precision, devices=1, **quiet).fit(Classifier(), loader(workload))
-    return list(np.diff([start, *ends]))
+    pl.Trainer(max_epochs=epochs, precision=precision, devices=1, **quiet).fit(Classifier(), loader(workload))
 
 
-def keras(workload: Workload, backend: str, policy: str = "float32") -> list[float]:
+def keras(workload: Workload, epochs: int, ended: Ended, backend: str, policy: str = "float32") -> None:
     os.environ["KERAS_BACKEND"] = backend
     import keras
     from keras_models import translate
@@ -120,7 +122,5 @@ def keras(workload: Workload, backend: str, policy: str = "float32") -> list[flo
     x = x.permute(0, 2, 3, 1).contiguous() if x.dim() == 4 else x.int()
     model = translate(graph)
     model.compile(keras.optimizers.Adam(1e-3), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    ends = [time.perf_counter()]
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(x.numpy(), y.numpy(), graph.recipe.train.batch_size, EPOCHS, verbose=0, callbacks=[clock])
-    return list(np.diff(ends))
+    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ended())
+    model.fit(x.numpy(), y.numpy(), graph.recipe.train.batch_size, epochs, verbose=0, callbacks=[clock])

@@ -1,4 +1,4 @@
-"""Training throughput, side by side. Each contender has a process of its own, and they run in turn.
+"""Training throughput, side by side. Each contender has a process of its own, and they take turns by epoch.
 
 python benchmarks/training.py                              # needs the `bench` extra
 python benchmarks/training.py --models lenet --only tutorial nnspec
@@ -8,13 +8,14 @@ python benchmarks/training.py --tuned                      # adds the peers' own
 from __future__ import annotations
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import peers
 import torch
@@ -23,14 +24,17 @@ from workloads import WORKLOADS, Workload
 import nnspec
 from nnspec.cli.memory import keep_freed_memory
 
+MARK = "seconds:"
 
-def ours(workload: Workload, **train: object) -> list[float]:
-    """As the command line runs it."""
+
+def ours(workload: Workload, epochs: int, ended: Callable[..., None], **train: object) -> None:
+    """As the command line runs it. The peers write no checkpoints, so the time for those is left out."""
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
-        spec = workload.spec(epochs=peers.EPOCHS, **train)
-        run = nnspec.train(spec, workload.data(), out=f"{folder}/run", progress=False)
-        return [row["train_seconds"] for row in run.history]
+        spec, data = workload.spec(epochs=epochs, **train), workload.data()
+        nnspec.train(
+            spec, data, out=f"{folder}/run", progress=False, callback=lambda row: ended(row["train_seconds"])
+        )
 
 
 PEERS = {
@@ -63,12 +67,48 @@ def ceiling() -> float:
     return 2 * 2048**3 / min(seconds)
 
 
-def measure(contender: str, models: list[str]) -> dict[str, float]:
-    """Samples a second in the best epoch but the first."""
-    command = [sys.executable, __file__, "--worker", contender, "--models", *models]
-    rates = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
-    print(contender, {name: round(rate) for name, rate in rates.items()}, file=sys.stderr)
+def work(contender: Callable[..., None], models: list[str], rounds: int) -> None:
+    """Prints the seconds of each epoch, and then waits for its next turn."""
+
+    def ended(seconds: float | None = None) -> None:
+        nonlocal start
+        print(MARK, seconds or time.perf_counter() - start, flush=True)
+        input()
+        start = time.perf_counter()
+
+    for model in models:
+        start = time.perf_counter()
+        contender(WORKLOADS[model], rounds + 1, ended)
+
+
+def measure(contenders: list[str], models: list[str], rounds: int) -> dict[str, dict[str, float]]:
+    """Samples a second in the median epoch. Taking turns, all meet the same moods of a shared machine."""
+    command = [sys.executable, __file__, "--rounds", str(rounds), "--models", *models, "--worker"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    rates: dict[str, dict[str, float]] = {name: {} for name in contenders}
+    with ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(subprocess.Popen([*command, name], **pipes)) for name in contenders
+        }
+        for model in models:
+            for worker in workers.values():
+                seconds_of(worker)  # The first epoch warms up.
+            turns = [{name: take_turn(worker) for name, worker in workers.items()} for _ in range(rounds)]
+            for name, worker in workers.items():
+                rates[name][model] = len(WORKLOADS[model].data()[1]) / median(turn[name] for turn in turns)
+                worker.stdin.write("\n")
+            print(model, {name: round(rate[model]) for name, rate in rates.items()}, file=sys.stderr)
     return rates
+
+
+def take_turn(worker: subprocess.Popen) -> float:
+    time.sleep(0.03)  # The last one's threads spin for a while.
+    worker.stdin.write("\n")
+    return seconds_of(worker)
+
+
+def seconds_of(worker: subprocess.Popen) -> float:
+    return next(float(line.removeprefix(MARK)) for line in worker.stdout if line.startswith(MARK))
 
 
 def print_table(rates: dict[str, dict[str, float]], models: list[str]) -> None:
@@ -105,14 +145,14 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--only", nargs="+", choices=contenders)
     parser.add_argument("--tuned", action="store_true")
+    parser.add_argument("--rounds", type=int, default=5, help="timed epochs for each model")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        seconds = {model: min(contenders[options.worker](WORKLOADS[model])[1:]) for model in options.models}
-        print(json.dumps({model: len(WORKLOADS[model].data()[1]) / best for model, best in seconds.items()}))
+        work(contenders[options.worker], options.models, options.rounds)
         return
     chosen = options.only or (USUAL | TUNED if options.tuned else USUAL)
-    print_table({name: measure(name, options.models) for name in chosen}, options.models)
+    print_table(measure(list(chosen), options.models, options.rounds), options.models)
 
 
 if __name__ == "__main__":

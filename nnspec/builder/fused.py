@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -22,6 +23,17 @@ class BareOptimizer(torch.optim.Optimizer):
         self.defaults = arguments
         self.param_groups = [{"params": list(parameters), **arguments}]
         self.state = defaultdict(dict)
+        self._channels_last = [
+            index for index, x in enumerate(parameters) if x.dim() == 4 and x.stride(1) == 1
+        ]
+
+    def _as_stored(self, tensors: Sequence[Any]) -> list[Any]:
+        """One for each parameter. The CPU's kernels would copy a channels-last tensor there and back."""
+        stored = list(tensors)
+        for index in self._channels_last:
+            if stored[index] is not None:
+                stored[index] = stored[index].detach().permute(0, 2, 3, 1)
+        return stored
 
     def step(self, closure: Any = None) -> Any:
         """Changes nothing."""
@@ -36,17 +48,19 @@ class FusedAdam(BareOptimizer):
         self._counts = torch.zeros(len(parameters), dtype=torch.float32, device=parameters[0].device)
         self._one = self._counts.new_ones(())
         moments = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+        used = moments if arguments["amsgrad"] else moments[:2]
         for parameter, count in zip(parameters, self._counts, strict=True):
-            used = moments if arguments["amsgrad"] else moments[:2]
             self.state[parameter] = {"step": count} | {key: torch.zeros_like(parameter) for key in used}
         self._columns: list[list[Tensor]] = [
-            [state[key] for state in self.state.values() if key in state] for key in (*moments, "step")
+            self._as_stored([state[key] for state in self.state.values()]) if key in used else []
+            for key in moments
         ]
+        self._columns.append([state["step"] for state in self.state.values()])
 
     def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]
-        parameters, columns = group["params"], self._columns
-        gradients = [parameter.grad for parameter in parameters]
+        parameters, columns = self._as_stored(group["params"]), self._columns
+        gradients = self._as_stored([parameter.grad for parameter in group["params"]])
         if all(gradient is not None for gradient in gradients):
             self._counts.add_(self._one)
         else:
@@ -76,32 +90,31 @@ class FusedAdam(BareOptimizer):
 class FusedSGD(BareOptimizer):
     def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]
-        parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-        if not group["momentum"]:
-            self._descend(parameters, [], is_first_step=False)
-            return
+        parameters = group["params"]
         # torch.optim fails where some parameters get their first gradient later than others.
-        first: tuple[list[Tensor], list[Tensor]] = ([], [])
-        later: tuple[list[Tensor], list[Tensor]] = ([], [])
-        for parameter in parameters:
-            state = self.state[parameter]
-            moved, buffers = later if state else first
-            if not state:
-                state["momentum_buffer"] = torch.empty_like(parameter)
-            moved.append(parameter)
-            buffers.append(state["momentum_buffer"])
-        self._descend(*first, is_first_step=True)
-        self._descend(*later, is_first_step=False)
+        is_new = [bool(group["momentum"]) and not self.state[parameter] for parameter in parameters]
+        for parameter in compress(parameters, is_new):
+            if parameter.grad is not None:
+                self.state[parameter]["momentum_buffer"] = torch.empty_like(parameter)
+        gradients = [parameter.grad for parameter in parameters]
+        buffers = [self.state[parameter].get("momentum_buffer") for parameter in parameters]
+        columns = [self._as_stored(column) for column in (parameters, gradients, buffers)]
+        for is_first_step in set(is_new):
+            chosen = [
+                new == is_first_step and x is not None for new, x in zip(is_new, gradients, strict=True)
+            ]
+            if any(chosen):
+                self._descend(
+                    *(list(compress(column, chosen)) for column in columns), is_first_step=is_first_step
+                )
 
-    def _descend(self, parameters: list[Any], buffers: list[Tensor], is_first_step: bool) -> None:
-        if not parameters:
-            return
+    def _descend(self, parameters: Any, gradients: Any, buffers: Any, *, is_first_step: bool) -> None:
         group = self.param_groups[0]
         with torch.no_grad():
             torch._fused_sgd_(
                 parameters,
-                [parameter.grad for parameter in parameters],
-                buffers,
+                gradients,
+                buffers if group["momentum"] else [],
                 weight_decay=group["weight_decay"],
                 momentum=group["momentum"],
                 lr=group["lr"],

@@ -10,7 +10,7 @@ from nnspec.graph import Call, Family, Layer, Site, Trait, Value
 
 
 class Kernel(Layer):
-    """A call of a function that `lowered.py` hands to the generated code."""
+    """A call of a function in `kernels`."""
 
     family = Family.MATH
 
@@ -50,10 +50,20 @@ def with_traits(call: Call, *traits: Trait) -> Call:
 
 
 def as_kernel(call: Call, function: str, takes_module: bool = False, **options: Any) -> Call:
-    """The call, computed by a kernel. Options that an earlier rewrite gave the same kernel stay."""
-    earlier = call.layer.options if isinstance(call.layer, Kernel) and call.layer.function == function else {}
-    kernel = Kernel(function=function, takes_module=takes_module, options={**earlier, **options})
+    kernel = Kernel(function=function, takes_module=takes_module, options=options)
     return call._replace(layer=_like(kernel, call.layer))
+
+
+def refined(call: Call, function: str = "", **options: Any) -> Call:
+    """A kernel's call with more options, and perhaps with another function that takes them."""
+    kernel = call.layer
+    assert isinstance(kernel, Kernel)
+    return as_kernel(call, function or kernel.function, kernel.takes_module, **{**kernel.options, **options})
+
+
+def function_of(call: Call) -> str:
+    """Empty where the call is not a kernel's."""
+    return call.layer.function if isinstance(call.layer, Kernel) else ""
 
 
 def within(call: Call, manager: str) -> Call:

@@ -10,40 +10,27 @@ from torch import Tensor, nn
 from nnspec.builder import bind
 from nnspec.graph import Graph, Trait, Value
 from nnspec.graph.dims import axes_of
-from nnspec.lowering import kernels
-from nnspec.lowering.attention import Inside
 from nnspec.lowering.capture import Captured
+from nnspec.lowering.kernels import KERNELS
 from nnspec.lowering.planning import REWRITES, Plan, program_for, rewritten
 from nnspec.lowering.program import Program
-
-_FUNCTIONS = {
-    function.__name__: function
-    for function in (
-        kernels.convolve,
-        kernels.convolve_as_product,
-        kernels.add_bias,
-        kernels.affine,
-        kernels.halve,
-        kernels.drop,
-        Inside,
-    )
-}
 
 
 class Lowered(nn.Module):
     """Takes the inputs of `input_names`, and gives a tuple of results. The plain model owns every weight."""
 
-    def __init__(self, program: Program, model: nn.Module, captured: bool) -> None:
+    def __init__(self, program: Program, model: nn.Module, plan: Plan) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._plan = model, plan
         self.input_names = _inputs_needed(program)
         inputs = [program.graph.inputs[name] for name in self.input_names]
-        self._run = bind(program.graph, model, program.calls, inputs, program.outputs, _FUNCTIONS)
-        if captured:
+        self._run = bind(program.graph, model, program.calls, inputs, program.outputs, KERNELS)
+        if plan.captured and program.training:
             self._run = Captured(model, self._run, program.graph.recipe.train.batch_size)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self._run(*inputs)
+        with self._plan.products():
+            return self._run(*inputs)
 
 
 def lower(graph: Graph, model: nn.Module, plan: Plan, outputs: Sequence[Value], training: bool) -> Lowered:
@@ -57,7 +44,7 @@ def lower(graph: Graph, model: nn.Module, plan: Plan, outputs: Sequence[Value], 
             if Trait.CONVOLVES in call.layer.traits and parameter and not parameter.parametrize:
                 weight = model.get_parameter(parameter.path)
                 weight.data = weight.data.to(memory_format=torch.channels_last)
-    return Lowered(program, model, plan.captured and training)
+    return Lowered(program, model, plan)
 
 
 def _inputs_needed(program: Program) -> list[str]:

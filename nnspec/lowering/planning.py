@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, cast
 
 import torch
 from pydantic import TypeAdapter, ValidationError
 
+from nnspec.builder.plugin_loss import PluginLoss
+from nnspec.catalog.optimizers import Algorithm
 from nnspec.diagnostics import RunError
-from nnspec.graph import Graph, Value
-from nnspec.lowering import rewrites
+from nnspec.graph import Family, Graph, Trait, Value
+from nnspec.graph.dims import axes_of, product, usual
+from nnspec.lowering import convolutions, hardware, rewrites
+from nnspec.lowering.kernels.products import LARGE_PRODUCT, through_onednn
+from nnspec.lowering.layers import function_of
 from nnspec.lowering.precision import halved_calls, mixed_precision
-from nnspec.lowering.program import Program
+from nnspec.lowering.program import Changes, Program, first_input, has
 
-REWRITES: dict[str, Callable[[Program], rewrites.Changes]] = {
+REWRITES: dict[str, Callable[[Program], Changes]] = {
     rewrite.__name__: rewrite
     for rewrite in (
         rewrites.pool_first,
-        rewrites.channels_last,
+        convolutions.channels_last,
         mixed_precision,
-        rewrites.small_maps,
-        rewrites.idle_bias,
-        rewrites.late_bias,
+        convolutions.fourier,
+        convolutions.small_maps,
+        convolutions.few_channels,
+        convolutions.idle_bias,
+        convolutions.late_bias,
         rewrites.halving,
+        convolutions.narrow_norm,
         rewrites.word_dropout,
-        rewrites.onednn,
         rewrites.attention,
+        rewrites.recurrence,
         rewrites.in_place,
     )
 }
@@ -39,12 +48,22 @@ _PATHS_SHOWN = 6
 
 
 class Plan(NamedTuple):
+    """It is stored with a run, so a new field needs a default that changes nothing."""
+
     device: str
     precision: str
     rewrites: Mapping[str, Sequence[str]]
-    """The layers that each chosen rewrite changes in training."""
+    """The layers that each chosen rewrite changes, in training or else in evaluation."""
     captured: bool = False
     slow_blas: bool = False
+    """Whether fp32 products go through oneDNN."""
+    traffic: float = 0
+    """What a value costs on its way through a Fourier transform, in multiply-accumulates; 0 for none."""
+    replayed: bool = False
+
+    def products(self) -> AbstractContextManager[None]:
+        """Surrounds the forward and backward passes."""
+        return through_onednn() if self.slow_blas else nullcontext()
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict()
@@ -55,6 +74,8 @@ class Plan(NamedTuple):
             stored = TypeAdapter(Plan).validate_python(data)
         except ValidationError:
             raise RunError("the plan that is stored with this run is damaged") from None
+        # Version 0.1.0 also listed what `slow_blas` says.
+        stored = stored._replace(rewrites={k: paths for k, paths in stored.rewrites.items() if k != "onednn"})
         if unknown := set(stored.rewrites) - set(REWRITES):
             raise RunError(f"this run used the rewrite {unknown.pop()}, which this nnspec does not have")
         return stored
@@ -64,6 +85,8 @@ class Plan(NamedTuple):
         for name, paths in self.rewrites.items():
             more = f" and {len(paths) - _PATHS_SHOWN} more" if len(paths) > _PATHS_SHOWN else ""
             lines.append(f"  {REWRITES[name].__doc__} ({', '.join(paths[:_PATHS_SHOWN])}{more})")
+        lines += ["  large fp32 products through oneDNN"] * self.slow_blas
+        lines += ["  the step's operators recorded once and replayed, without autograd"] * self.replayed
         lines += ["  the forward and backward passes replayed as CUDA graphs"] * self.captured
         return "\n".join(lines if lines[1:] else [*lines, "  the plain model"])
 
@@ -71,31 +94,64 @@ class Plan(NamedTuple):
 def plan(graph: Graph, device: torch.device, precision: str, fast: bool = True) -> Plan:
     outputs = graph.recipe.values or list(graph.outputs.values())
     tunes_cpu = fast and device.type == "cpu"
-    captured = fast and device.type == "cuda" and _may_capture(graph)
-    draft = Plan(device.type, precision, {}, captured, tunes_cpu and _has_slow_blas())
+    plain = program_for(graph, outputs, True, Plan(device.type, precision, {}))
     if precision == "auto":
-        program = program_for(graph, outputs, True, draft)
-        pays = sum(map(program.work, halved_calls(program))) >= _WORTH_HALVING
-        draft = draft._replace(precision="bf16" if tunes_cpu and pays and _has_native_bf16() else "fp32")
-    allowed = {"mixed_precision", *(_fast_rewrites(device, draft.precision) if fast else ())}
-    program = program_for(graph, outputs, True, draft)
+        pays = sum(map(plain.work, halved_calls(plain))) >= _WORTH_HALVING
+        precision = "bf16" if tunes_cpu and pays and hardware.has_native_bf16() else "fp32"
+    draft = Plan(
+        device.type,
+        precision,
+        {},
+        captured=fast and device.type == "cuda" and graph.recipe.train.cuda_graph and _is_one_pass(graph),
+        traffic=hardware.traffic(precision) if tunes_cpu else 0,
+        replayed=tunes_cpu and precision != "fp16" and _may_replay(plain),
+    )
+    allowed = {"mixed_precision", *(_fast_rewrites(device, precision) if fast else ())}
     chosen: dict[str, list[str]] = {}
-    for name in filter(allowed.__contains__, REWRITES):
-        program, paths = rewritten(program, name)
-        chosen |= {name: paths} if paths else {}
-    return draft._replace(rewrites=chosen)
+    for training in (False, True):
+        program = program_for(graph, outputs, training, draft)
+        for name in filter(allowed.__contains__, REWRITES):
+            program, paths = rewritten(program, name)
+            chosen |= {name: paths} if paths else {}
+    # A replay sends each small product back to MKL.
+    gains = draft.replayed or _has_large_products(program)
+    return draft._replace(
+        rewrites={name: chosen[name] for name in REWRITES if name in chosen},
+        slow_blas=tunes_cpu and gains and hardware.has_slow_blas(),
+    )
 
 
-def _may_capture(graph: Graph) -> bool:
-    """A replay writes over the last one's gradients, so they cannot be added up or averaged meanwhile."""
-    train = graph.recipe.train
+def _has_large_products(program: Program) -> bool:
+    work, count = 0, 0
+    for call in program.calls:
+        if has(call, Trait.MATMUL) and function_of(call) != "convolve":
+            work += program.work(call)
+            is_stepwise = call.layer.family == Family.RECURRENT
+            count += usual(product(first_input(call).shape[1:-1])) if is_stepwise else 1
+    return work > count * LARGE_PRODUCT
+
+
+def _may_replay(program: Program) -> bool:
+    """Users' own code may take another course in each step, and each new length would be recorded anew."""
+    graph, recipe = program.graph, program.graph.recipe
+    is_fixed = not any(axes_of(size) for value in graph.inputs.values() for size in value.shape[1:])
+    has_own_layer = any(call.layer.family == Family.CUSTOM for call in program.calls)
+    has_own_loss = any(isinstance(term.loss, PluginLoss) for term in recipe.losses)
+    searches = any(cast(Algorithm, group.optimizer).needs_closure for group in recipe.groups)
+    return (
+        is_fixed and _is_one_pass(graph) and not (has_own_layer or has_own_loss or searches or recipe.sparse)
+    )
+
+
+def _is_one_pass(graph: Graph) -> bool:
+    """Whether a step's gradients come from one batch in one process, with nothing to add up or average."""
     is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return train.cuda_graph and train.accumulate == 1 and not is_distributed
+    return graph.recipe.train.accumulate == 1 and not is_distributed
 
 
 def program_for(graph: Graph, outputs: Sequence[Value], training: bool, chosen: Plan) -> Program:
     calls = tuple(graph.calls_for(outputs))
-    return Program(graph, calls, tuple(outputs), training, chosen.device, chosen.precision, chosen.slow_blas)
+    return Program(graph, calls, tuple(outputs), training, chosen.device, chosen.precision, chosen.traffic)
 
 
 def rewritten(program: Program, name: str) -> tuple[Program, list[str]]:
@@ -108,21 +164,3 @@ def _fast_rewrites(device: torch.device, precision: str) -> set[str]:
     if device.type != "cpu":
         return {*_ON_ANY_DEVICE, *(["channels_last"] if precision != "fp32" else [])}
     return set(REWRITES)
-
-
-def _cpu() -> Mapping[str, Any]:
-    """Older versions of torch do not describe the processor, and then no rule that needs it applies."""
-    return getattr(torch.cpu, "get_capabilities", dict)() if torch.backends.mkldnn.is_available() else {}
-
-
-def _has_native_bf16() -> bool:
-    return bool(_cpu().get("avx512_bf16") or _cpu().get("amx_bf16"))
-
-
-def _has_slow_blas() -> bool:
-    """MKL, which does PyTorch's fp32 products, leaves AVX-512 unused on AMD's processors."""
-    return (
-        "AMD" in _cpu().get("cpu_name", "")
-        and bool(_cpu().get("avx512_f"))
-        and torch.backends.mkl.is_available()
-    )

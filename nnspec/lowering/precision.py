@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from nnspec.graph import Call, Family, Trait, Value
-from nnspec.lowering.layers import Kernel, as_kernel, step, twin, within
-from nnspec.lowering.program import Program
-from nnspec.lowering.rewrites import Changes
+from nnspec.lowering.layers import as_kernel, function_of, refined, step, twin, within
+from nnspec.lowering.program import Changes, Program, pair
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16"}
 _LEAST_WORK = 4_000_000
@@ -43,8 +42,19 @@ def halved_calls(program: Program) -> list[Call]:
         if id(call) in products
         and raw.isdisjoint(call.inputs.values())
         and final.isdisjoint(call.outputs.values())
+        and not (program.device == "cpu" and _is_slow_in_16_bits(program, call))
         and program.work(call) >= max(_LEAST_WORK, _LEAST_USES * weights[call.owner])
     ]
+
+
+def _is_slow_in_16_bits(program: Program, call: Call) -> bool:
+    """Of the depthwise convolutions, oneDNN finds only the plainest one's gradients quickly."""
+    layer = program.written(call) if call.layer.family == Family.CONVOLUTION else None
+    if layer is None or not 1 < layer.groups == layer.in_channels:
+        return False
+    window = pair(layer.kernel_size), pair(layer.stride), pair(layer.dilation)
+    is_plain = window == ((3, 3), (1, 1), (1, 1)) and layer.out_channels == layer.groups
+    return not (is_plain and Trait.CONVOLVES in call.layer.traits)
 
 
 def mixed_precision(program: Program) -> Changes:
@@ -77,8 +87,8 @@ def mixed_precision(program: Program) -> Changes:
 
 
 def _halved(call: Call, dtype: str, device: str) -> Call:
-    if isinstance(call.layer, Kernel):
-        return as_kernel(call, call.layer.function, takes_module=True, dtype=dtype)
+    if function_of(call):
+        return refined(call, dtype=dtype)
     if Trait.AFFINE in call.layer.traits:
         return as_kernel(call, "affine", takes_module=True, dtype=dtype)
     # A cached copy of a weight would go stale at the optimizer's next step.

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
-from nnspec.graph import Call, Graph, Value
+from nnspec.graph import Call, Graph, Trait, Value
 from nnspec.graph.dims import usual
+
+Changes = Iterator[tuple[Call, list[Call]]]
+"""Each call that a rewrite replaces, with what takes its place."""
 
 
 @dataclass(frozen=True)
@@ -18,8 +22,8 @@ class Program:
     training: bool
     device: str
     precision: str = "fp32"
-    slow_blas: bool = False
-    """PyTorch's own fp32 matrix product is slower here than oneDNN's."""
+    traffic: float = 0
+    """See `Plan.traffic`."""
 
     @cached_property
     def _readers(self) -> Mapping[Value, list[Call | None]]:
@@ -33,6 +37,21 @@ class Program:
         """The one call that reads this call's results, where nothing else does."""
         readers = [reader for value in call.outputs.values() for reader in self._readers.get(value, ())]
         return readers[0] if len(readers) == 1 and call.output in self._readers else None
+
+    def pool_after(self, call: Call) -> Call | None:
+        pool = self.only_reader(call)
+        return pool if pool and has(pool, Trait.MAX_POOL) and self.uses_plain_result_only(pool) else None
+
+    def rectifier_after(self, call: Call) -> Call | None:
+        reader = self.only_reader(call)
+        return reader if reader and has(reader, Trait.RECTIFIER) else None
+
+    def written(self, call: Call) -> Any:
+        """The layer with the spec's arguments, whatever has taken its place in the call."""
+        return self.graph.modules[call.owner].layer
+
+    def owns(self, call: Call, *weights: str) -> bool:
+        return all(f"{call.owner}.{name}" in self.graph.parameters for name in weights)
 
     def uses_plain_result_only(self, call: Call) -> bool:
         return not any(port and value in self._readers for port, value in call.outputs.items())
@@ -52,3 +71,19 @@ class Program:
 
 def first_input(call: Call) -> Value:
     return next(iter(call.inputs.values()))
+
+
+def has(call: Call, *traits: Trait) -> bool:
+    return call.layer.traits.issuperset(traits)
+
+
+def pair(size: Any) -> Any:
+    return (size, size) if isinstance(size, int) else tuple(size)
+
+
+def halves(pool: Call) -> bool:
+    """Whether a max-pool takes an image's 2 x 2 squares."""
+    wanted = {"kernel_size": 2, "stride": 2, "padding": 0, "dilation": 1, "ceil_mode": False}
+    given = {name: value for name, value in pool.layer.given.items() if name in wanted and value is not None}
+    fits = all(value in (wanted[name], [wanted[name]] * 2) for name, value in given.items())
+    return fits and "kernel_size" in given and first_input(pool).tensor.rank == 4

@@ -72,6 +72,8 @@ class Loop:
             self._save()
             self._console.epoch(epoch, self._state.timetable.epochs, self._is_best)
             answers = [callback(epoch) for callback in callbacks if self._world.is_chief]
+            if callbacks and self._state.step.replayed:
+                self._state.step.replayed.notice_changes()
             if self._world.any(any(answers)):
                 return self.ending or "callback"
             self.heed_signals()

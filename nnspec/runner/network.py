@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nnspec.builder import build
-from nnspec.builder.objective import Objective
+from nnspec.builder.objective import Losses, Objective
 from nnspec.graph import Family, Graph
 from nnspec.lowering import Plan, lower
 from nnspec.runner.tally import Tally
@@ -22,23 +22,23 @@ class Network:
     def __init__(
         self, graph: Graph, model: nn.Module, plan: Plan, device: torch.device, world: World, trains: bool
     ) -> None:
-        self.graph, self.device, self.world = graph, device, world
+        self.graph, self.plan, self.device, self.world = graph, plan, device, world
         self.model = model.to(device)
         self.objective = Objective(graph, seed=graph.recipe.train.seed).to(device)
         self._lowered = {
             training: lower(graph, self.model, plan, self.objective.values, training)
             for training in ((True, False) if trains else (False,))
         }
-        self._parts = nn.ModuleList([self.model, self.objective, *self._lowered.values()])
+        self.parts = nn.ModuleList([self.model, self.objective, *self._lowered.values()])
         self.set_training(trains)
         world.use(device)
         self.replica = world.replicate(
-            self._forward, self._parts, self._layers() if graph.recipe.train.fsdp else None
+            self._forward, self.parts, self._layers() if graph.recipe.train.fsdp else None
         )
         self.weights = Weights(self.model, self.objective, world)
 
     def set_training(self, training: bool) -> None:
-        self._parts.train(training)
+        self.parts.train(training)
         self._active = self._lowered[training]
         self._input_names: Sequence[str] = self._active.input_names
 
@@ -47,9 +47,13 @@ class Network:
         layers = {call.owner for call in self.graph.calls if call.layer.family is not Family.RECURRENT}
         return [module for path, module in self.model.named_modules() if path in layers]
 
-    def _forward(self, batch: Mapping[str, Tensor], tally: Tally | None, whole: Any = None) -> Tensor:
+    def run(self, batch: Mapping[str, Tensor], whole: Any = None) -> tuple[Sequence[Tensor], Losses]:
+        """The objective's values and losses, in this process alone."""
         tensors = self._active(*[batch[name] for name in self._input_names])
-        losses = self.objective.forward(tensors, batch, whole)
+        return tensors, self.objective.forward(tensors, batch, whole)
+
+    def _forward(self, batch: Mapping[str, Tensor], tally: Tally | None, whole: Any = None) -> Tensor:
+        tensors, losses = self.run(batch, whole)
         if tally:
             tally.add(tensors, batch, losses)
         return losses.total

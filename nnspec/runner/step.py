@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nnspec.builder.objective import Losses
 from nnspec.builder.optimizer import Optimizer
-from nnspec.data import Split
+from nnspec.data import Ahead, Split
+from nnspec.lowering.replay import Groups, Replayed, gradients_of
 from nnspec.runner.network import Network
 from nnspec.runner.tally import Tally
 
@@ -34,18 +36,34 @@ class Step:
             param_groups=[{"params": optimizer.parameters}], step=optimizer.step
         )
         self._is_plain = self._world.size == 1 and not self.scaler and not optimizer.needs_closure
+        self._fields = list(split.batch(torch.tensor([0])))
+        self._ahead = Ahead(split, network.graph.recipe.train.batch_size)
+        self.replayed = Replayed(self._passes, network.parts) if network.plan.replayed else None
 
     def __call__(self, order: Tensor, spans: Sequence[slice], augment_seed: int) -> None:
         """Updates the weights once, from the batches `order[span]`."""
-        if self._is_plain and len(spans) == 1:
-            optimizer = self._optimizer
-            optimizer.zero_grad()
-            self._forward(self._split.batch(order[spans[0]], augment_seed), self._tally).backward()
+        with self._network.plan.products():
+            if not self._is_plain or len(spans) > 1:
+                self._in_pieces([self._piece(order[span], augment_seed) for span in spans])
+                return
+            self._backward(self._ahead.batch(order, spans[0], augment_seed))
             if self._clip:
-                optimizer.clip(self._clip)
-            optimizer.step()
-        else:
-            self._in_pieces([self._piece(order[span], augment_seed) for span in spans])
+                self._optimizer.clip(self._clip)
+            self._optimizer.step()
+
+    def _backward(self, batch: Mapping[str, Tensor]) -> None:
+        self._optimizer.zero_grad()
+        if not (self.replayed and self.replayed.is_possible):
+            self._forward(batch, self._tally).backward()
+            return
+        tensors, losses, gradients = self.replayed(*[batch[name] for name in self._fields])
+        self._tally.add(tensors, batch, Losses(*losses))
+        for parameter, gradient in zip(self._optimizer.parameters, gradients, strict=True):
+            parameter.grad = gradient
+
+    def _passes(self, *fields: Tensor) -> Groups:
+        tensors, losses = self._network.run(dict(zip(self._fields, fields, strict=True)))
+        return tensors, losses, gradients_of(losses.total, self._optimizer.parameters)
 
     def _piece(self, indices: Tensor, augment_seed: int) -> Piece:
         own, counts = self._world.share_of(indices)

@@ -1,0 +1,37 @@
+"""What the plan needs to know of the processor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+_TRAFFIC = 280
+"""Fitted to 70 convolutions on two cores with AVX-512, in fp32 and bf16."""
+_THREADS_PER_MEMORY = 4
+_MATRIX_UNIT_GAIN = 8
+
+
+def _cpu() -> Mapping[str, Any]:
+    """Older versions of torch do not describe the processor, and then no rule that needs it applies."""
+    return getattr(torch.cpu, "get_capabilities", dict)() if torch.backends.mkldnn.is_available() else {}
+
+
+def has_native_bf16() -> bool:
+    return bool(_cpu().get("avx512_bf16") or _cpu().get("amx_bf16"))
+
+
+def has_slow_blas() -> bool:
+    """MKL, which does PyTorch's fp32 products, leaves AVX-512 unused on AMD's processors."""
+    return (
+        "AMD" in _cpu().get("cpu_name", "")
+        and bool(_cpu().get("avx512_f"))
+        and torch.backends.mkl.is_available()
+    )
+
+
+def traffic(precision: str) -> float:
+    """More threads and matrix units speed up the arithmetic, and not the memory."""
+    sharing = max(1, torch.get_num_threads() / _THREADS_PER_MEMORY)
+    return _TRAFFIC * sharing * (_MATRIX_UNIT_GAIN if precision == "bf16" and _cpu().get("amx_bf16") else 1)
