@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from nnspec.builder.plugin_signature import Applied, describe_failure
 from nnspec.diagnostics import Fault
@@ -72,6 +71,9 @@ class Runner:
             raise Fault("plugin-error", f"fails on {received}: {describe_failure(error)}", help) from error
 
     def _examine(self) -> Findings:
+        # It imports Triton, whose time and memory a run without plugins need not spend.
+        from torch.utils.flop_counter import FlopCounterMode
+
         with self._apart():
             self.module = self.make()
         kept: dict[int, torch.Tensor] = {}

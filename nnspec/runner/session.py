@@ -123,7 +123,8 @@ class _Session:
         with loop.guarded():
             ending = loop.run(callbacks)
             # A callback may have changed the weights since they were saved.
-            if world.any(bool(callback or state.average) or not state.progress.is_at_best):
+            holds_best = state.progress.is_at_best and not (callback or state.average)
+            if (data.val or data.test) and world.any(not holds_best):
                 state.network.weights.load_file(folder, BEST)
             scores = self._final_scores(state, loop.heed_signals)
         world.on_chief(
