@@ -24,7 +24,7 @@ class BareOptimizer(torch.optim.Optimizer):
         self.param_groups = [{"params": list(parameters), **arguments}]
         self.state = defaultdict(dict)
         self._channels_last = [
-            index for index, x in enumerate(parameters) if x.dim() == 4 and x.stride(1) == 1
+            index for index, x in enumerate(parameters) if x.is_cpu and x.dim() == 4 and x.stride(1) == 1
         ]
 
     def _as_stored(self, tensors: Sequence[Any]) -> list[Any]:

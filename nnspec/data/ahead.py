@@ -8,6 +8,7 @@ from torch import Tensor
 from nnspec.data.split import Batch, Split
 
 _BYTES_AT_ONCE = 2**21
+_BYTES_ON_GPU = 2**26
 _MOST_BATCHES = 64
 
 
@@ -16,8 +17,11 @@ class Ahead:
 
     def __init__(self, split: Split, size: int) -> None:
         self._split, self._size = split, size
-        sample_bytes = sum(value.nbytes for value in split.batch(torch.tensor([0])).values())
-        self._stretch = size * min(_MOST_BATCHES, _BYTES_AT_ONCE // max(1, size * sample_bytes))
+        sample = split.batch(torch.tensor([0])).values()
+        room = _BYTES_ON_GPU if any(value.is_cuda for value in sample) else _BYTES_AT_ONCE
+        self._stretch = size * min(
+            _MOST_BATCHES, room // max(1, size * sum(value.nbytes for value in sample))
+        )
         self._order: Tensor | None = None
         self._seed: int | None = None
         self._ready: dict[int, Batch] = {}

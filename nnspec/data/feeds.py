@@ -138,4 +138,4 @@ class WindowFeed(Feed):
             starts = (starts + draws.about("window").below(self._length)) % max(1, total - self._length)
         places = torch.from_numpy(starts[:, None] + np.arange(self._length))
         tokens = super().take((places + self._ahead).clamp(max=total - 1).view(-1)).view(places.shape)
-        return tokens.masked_fill((places >= total - 1).to(self.device), self._padding)
+        return tokens.masked_fill((places >= total - 1).to(self.device, non_blocking=True), self._padding)

@@ -45,7 +45,7 @@ class Fitting(NamedTuple):
     def _scaled(self, images: Tensor, *size: int) -> Tensor:
         if self.is_mask:
             for dim, side in zip((2, 3), size, strict=True):
-                nearest = (torch.arange(side) * 2 + 1) * images.shape[dim] // (2 * side)
+                nearest = (torch.arange(side, device=images.device) * 2 + 1) * images.shape[dim] // (2 * side)
                 images = images.index_select(dim, nearest)
             return images
         if images.device.type != "cpu":

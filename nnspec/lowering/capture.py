@@ -1,52 +1,63 @@
-"""Replays the forward and backward passes as CUDA graphs, which saves launching each kernel from Python."""
+"""Captures a function as a CUDA graph, which launches all its kernels at the cost of one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-Run = Callable[..., tuple[Tensor, ...]]
-
-
-class _Passes(nn.Module):
-    """Capturing finds the weights through a module."""
-
-    def __init__(self, model: nn.Module, run: Run) -> None:
-        super().__init__()
-        self.model = model
-        self.run = run
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.run(*inputs)
+from nnspec.lowering.replay import Function, Groups, Replayed
 
 
-class Captured:
-    """Captures the first whole batch. Any other shape, such as an epoch's last batch, runs as usual."""
+class Captured(Replayed):
+    """The next call writes over the first group of results. The other groups are copies."""
 
-    def __init__(self, model: nn.Module, run: Run, batch_size: int) -> None:
-        self._passes = _Passes(model, run)
-        self._batch_size = batch_size
-        self._shapes: list[torch.Size] | None = None
-        self._replay: Any = None
+    _pool: Any = None
+    """The graphs never run at once, so they share their memory."""
 
-    def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        shapes = [tensor.shape for tensor in inputs]
-        if self._shapes is None and len(inputs[0]) == self._batch_size:
-            self._shapes, self._replay = shapes, self._capture(inputs)
-        if shapes != self._shapes:
-            return self._passes.run(*inputs)
-        # The next replay writes over its results, and the metrics read them later.
-        return tuple(tensor.clone() for tensor in self._replay(*inputs))
+    def _prepare(self, inputs: Sequence[Tensor]) -> tuple[Groups, Function | None]:
+        stream, dice = torch.cuda.Stream(), torch.get_rng_state()
+        # The libraries set themselves up for each stream, which they cannot do while it is captured.
+        with _after_and_before(stream), _noting_waits() as waits:
+            results = self._function(*inputs)
+        if waits or not torch.equal(dice, torch.get_rng_state()):
+            return results, None
+        graph, places = torch.cuda.CUDAGraph(), [x.clone() for x in inputs]
+        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+            lasting, *passing = self._function(*places)
+        self._pool = graph.pool()
 
-    def _capture(self, inputs: tuple[Tensor, ...]) -> Any:
-        """Capturing runs the model a few times, which must leave no trace in statistics or random numbers."""
-        buffers = [(buffer, buffer.clone()) for buffer in self._passes.buffers()]
-        with torch.random.fork_rng(devices=[tensor.device for tensor in inputs[:1] if tensor.is_cuda]):
-            samples = tuple(tensor.clone() for tensor in inputs)
-            replay = torch.cuda.make_graphed_callables(self._passes, samples, allow_unused_input=True)
-        for buffer, before in buffers:
-            buffer.copy_(before)
-        return replay
+        def replay(*inputs: Tensor) -> Groups:
+            for place, x in zip(places, inputs, strict=True):
+                place.copy_(x)
+            graph.replay()
+            return lasting, *([x.clone() if isinstance(x, Tensor) else x for x in group] for group in passing)
+
+        return results, replay
+
+
+@contextmanager
+def _after_and_before(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Work on another stream, which keeps its place in the order of the current one's."""
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        yield
+    torch.cuda.current_stream().wait_stream(stream)
+
+
+@contextmanager
+def _noting_waits() -> Iterator[list[warnings.WarningMessage]]:
+    """Afterwards, the list holds each time that the host waited for the GPU, which a graph cannot do."""
+    waits: list[warnings.WarningMessage] = []
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield waits
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    waits += [warning for warning in caught or () if "called a synchronizing" in str(warning.message)]

@@ -1,4 +1,4 @@
-"""What the plan needs to know of the processor."""
+"""What the plan needs to know of the processor or the GPU."""
 
 from __future__ import annotations
 
@@ -18,7 +18,13 @@ def _cpu() -> Mapping[str, Any]:
     return getattr(torch.cpu, "get_capabilities", dict)() if torch.backends.mkldnn.is_available() else {}
 
 
-def has_native_bf16() -> bool:
+def gpu_memory(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).total_memory)
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     return bool(_cpu().get("avx512_bf16") or _cpu().get("amx_bf16"))
 
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from nnspec.builder import bind
 from nnspec.graph import Graph, Trait, Value
 from nnspec.graph.dims import axes_of
-from nnspec.lowering.capture import Captured
 from nnspec.lowering.kernels import KERNELS
 from nnspec.lowering.planning import REWRITES, Plan, program_for, rewritten
 from nnspec.lowering.program import Program
@@ -25,8 +24,6 @@ class Lowered(nn.Module):
         self.input_names = _inputs_needed(program)
         inputs = [program.graph.inputs[name] for name in self.input_names]
         self._run = bind(program.graph, model, program.calls, inputs, program.outputs, KERNELS)
-        if plan.captured and program.training:
-            self._run = Captured(model, self._run, program.graph.recipe.train.batch_size)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         with self._plan.products():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, cast
 
@@ -13,7 +14,7 @@ from nnspec.builder.plugin_loss import PluginLoss
 from nnspec.catalog.optimizers import Algorithm
 from nnspec.diagnostics import RunError
 from nnspec.graph import Family, Graph, Trait, Value
-from nnspec.graph.dims import axes_of, product, usual
+from nnspec.graph.dims import product, usual
 from nnspec.lowering import convolutions, hardware, rewrites
 from nnspec.lowering.kernels.products import LARGE_PRODUCT, through_onednn
 from nnspec.lowering.layers import function_of
@@ -42,7 +43,9 @@ REWRITES: dict[str, Callable[[Program], Changes]] = {
 """In the order in which they apply."""
 
 _ON_ANY_DEVICE = ("pool_first", "in_place")
-_WORTH_HALVING = 100_000_000
+_ON_CUDA = (*_ON_ANY_DEVICE, "channels_last", "idle_bias", "late_bias")
+_SHARE_FOR_GRAPHS = 1 / 8
+_WORTH_HALVING = {"cpu": 100_000_000, "cuda": 1_000_000_000}
 """Multiply-accumulates in a batch from which bf16 is clearly faster."""
 _PATHS_SHOWN = 6
 
@@ -54,7 +57,6 @@ class Plan(NamedTuple):
     precision: str
     rewrites: Mapping[str, Sequence[str]]
     """The layers that each chosen rewrite changes, in training or else in evaluation."""
-    captured: bool = False
     slow_blas: bool = False
     """Whether fp32 products go through oneDNN."""
     traffic: float = 0
@@ -71,10 +73,10 @@ class Plan(NamedTuple):
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Plan:
         try:
-            stored = TypeAdapter(Plan).validate_python(data)
-        except ValidationError:
+            # Version 0.1.0 had the field `captured`, and listed what `slow_blas` says as a rewrite too.
+            stored = TypeAdapter(Plan).validate_python({key: data[key] for key in data if key != "captured"})
+        except (TypeError, ValidationError):
             raise RunError("the plan that is stored with this run is damaged") from None
-        # Version 0.1.0 also listed what `slow_blas` says.
         stored = stored._replace(rewrites={k: paths for k, paths in stored.rewrites.items() if k != "onednn"})
         if unknown := set(stored.rewrites) - set(REWRITES):
             raise RunError(f"this run used the rewrite {unknown.pop()}, which this nnspec does not have")
@@ -86,8 +88,8 @@ class Plan(NamedTuple):
             more = f" and {len(paths) - _PATHS_SHOWN} more" if len(paths) > _PATHS_SHOWN else ""
             lines.append(f"  {REWRITES[name].__doc__} ({', '.join(paths[:_PATHS_SHOWN])}{more})")
         lines += ["  large fp32 products through oneDNN"] * self.slow_blas
-        lines += ["  the step's operators recorded once and replayed, without autograd"] * self.replayed
-        lines += ["  the forward and backward passes replayed as CUDA graphs"] * self.captured
+        how = "as one CUDA graph" if self.device == "cuda" else "without autograd"
+        lines += [f"  the forward pass, the loss and the backward pass replayed {how}"] * self.replayed
         return "\n".join(lines if lines[1:] else [*lines, "  the plain model"])
 
 
@@ -96,17 +98,16 @@ def plan(graph: Graph, device: torch.device, precision: str, fast: bool = True) 
     tunes_cpu = fast and device.type == "cpu"
     plain = program_for(graph, outputs, True, Plan(device.type, precision, {}))
     if precision == "auto":
-        pays = sum(map(plain.work, halved_calls(plain))) >= _WORTH_HALVING
-        precision = "bf16" if tunes_cpu and pays and hardware.has_native_bf16() else "fp32"
+        pays = sum(map(plain.work, halved_calls(plain))) >= _WORTH_HALVING.get(device.type, math.inf)
+        precision = "bf16" if fast and pays and hardware.has_native_bf16(device) else "fp32"
     draft = Plan(
         device.type,
         precision,
         {},
-        captured=fast and device.type == "cuda" and graph.recipe.train.cuda_graph and _is_one_pass(graph),
         traffic=hardware.traffic(precision) if tunes_cpu else 0,
-        replayed=tunes_cpu and precision != "fp16" and _may_replay(plain),
+        replayed=fast and precision != "fp16" and _may_replay(plain) and _suits(device, plain),
     )
-    allowed = {"mixed_precision", *(_fast_rewrites(device, precision) if fast else ())}
+    allowed = {"mixed_precision", *(_fast_rewrites(device) if fast else ())}
     chosen: dict[str, list[str]] = {}
     for training in (False, True):
         program = program_for(graph, outputs, training, draft)
@@ -132,21 +133,26 @@ def _has_large_products(program: Program) -> bool:
 
 
 def _may_replay(program: Program) -> bool:
-    """Users' own code may take another course in each step, and each new length would be recorded anew."""
-    graph, recipe = program.graph, program.graph.recipe
-    is_fixed = not any(axes_of(size) for value in graph.inputs.values() for size in value.shape[1:])
+    """Whether a step is one pass of one process, with no code of the user's that might keep a state."""
+    recipe = program.graph.recipe
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    searches = any(cast(Algorithm, group.optimizer).needs_closure for group in recipe.groups)
+    is_one_pass = recipe.train.accumulate == 1 and not (is_distributed or searches)
     has_own_layer = any(call.layer.family == Family.CUSTOM for call in program.calls)
     has_own_loss = any(isinstance(term.loss, PluginLoss) for term in recipe.losses)
-    searches = any(cast(Algorithm, group.optimizer).needs_closure for group in recipe.groups)
-    return (
-        is_fixed and _is_one_pass(graph) and not (has_own_layer or has_own_loss or searches or recipe.sparse)
-    )
+    return is_one_pass and not (has_own_layer or has_own_loss or recipe.sparse)
 
 
-def _is_one_pass(graph: Graph) -> bool:
-    """Whether a step's gradients come from one batch in one process, with nothing to add up or average."""
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return graph.recipe.train.accumulate == 1 and not is_distributed
+def _suits(device: torch.device, program: Program) -> bool:
+    """Whether the device can replay this program."""
+    if device.type != "cuda":
+        return device.type == "cpu"
+    # Each seeding gives cuDNN's dropout between recurrent layers new memory, which a graph would not follow.
+    drops = any(call.layer.family == Family.RECURRENT and has(call, Trait.RANDOM) for call in program.calls)
+    # A graph keeps its memory during validation, and a step that large gains nothing from it.
+    needed = 4 * sum(program.elements(value) for call in program.calls for value in call.outputs.values())
+    fits = needed <= _SHARE_FOR_GRAPHS * hardware.gpu_memory(device)
+    return program.graph.recipe.train.cuda_graph and fits and not drops
 
 
 def program_for(graph: Graph, outputs: Sequence[Value], training: bool, chosen: Plan) -> Program:
@@ -160,7 +166,5 @@ def rewritten(program: Program, name: str) -> tuple[Program, list[str]]:
     return program.replacing({id(call): new for call, new in changes}), paths
 
 
-def _fast_rewrites(device: torch.device, precision: str) -> set[str]:
-    if device.type != "cpu":
-        return {*_ON_ANY_DEVICE, *(["channels_last"] if precision != "fp32" else [])}
-    return set(REWRITES)
+def _fast_rewrites(device: torch.device) -> Iterable[str]:
+    return {"cpu": REWRITES, "cuda": _ON_CUDA}.get(device.type, _ON_ANY_DEVICE)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
+import torch
+
 from nnspec.graph import Call, Family, Trait, Value
+from nnspec.lowering.hardware import has_native_bf16
 from nnspec.lowering.layers import as_kernel, function_of, refined, step, twin, within
 from nnspec.lowering.program import Changes, Program, pair
 
@@ -42,13 +45,18 @@ def halved_calls(program: Program) -> list[Call]:
         if id(call) in products
         and raw.isdisjoint(call.inputs.values())
         and final.isdisjoint(call.outputs.values())
-        and not (program.device == "cpu" and _is_slow_in_16_bits(program, call))
+        and not (program.device == "cpu" and _needs_fp32_on_cpu(program, call))
         and program.work(call) >= max(_LEAST_WORK, _LEAST_USES * weights[call.owner])
     ]
 
 
-def _is_slow_in_16_bits(program: Program, call: Call) -> bool:
-    """Of the depthwise convolutions, oneDNN finds only the plainest one's gradients quickly."""
+def _needs_fp32_on_cpu(program: Program, call: Call) -> bool:
+    """Of the depthwise convolutions, oneDNN finds only the plainest one's gradients quickly.
+
+    Its recurrent kernel fails in any 16-bit type that the processor lacks.
+    """
+    if call.layer.family == Family.RECURRENT:
+        return program.precision == "fp16" or not has_native_bf16(torch.device("cpu"))
     layer = program.written(call) if call.layer.family == Family.CONVOLUTION else None
     if layer is None or not 1 < layer.groups == layer.in_channels:
         return False

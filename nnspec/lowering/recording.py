@@ -36,7 +36,7 @@ class Operation(NamedTuple):
 
 class Recorder(TorchDispatchMode):
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.operations: list[Operation] = []
         self.is_faithful = True
         """Whether the operations would also be right for other values."""

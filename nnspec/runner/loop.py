@@ -18,8 +18,7 @@ from nnspec.runner.scoring import Scorer
 from nnspec.runner.signals import StopRequest, exit_for
 from nnspec.runner.state import Diverged, TrainingState
 
-# Looking up from the steps makes a GPU wait, so it is done less often there.
-_SECONDS_BETWEEN_LOOKS = {"cpu": 0.2, "mps": 2.0, "cuda": 2.0}
+_SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
 
@@ -132,17 +131,18 @@ class Loop:
 
     def _look_up(self, must_save: bool) -> None:
         """What need not be done in every step."""
-        self._settle()
+        self._settle(waits=False)
         self._console.move_bar(self._state.progress.position, self._state.tally.results)
         self.heed_signals()
         if self._world.any(must_save or perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
+            self._settle()
             self._save()
             self._counted_to = perf_counter()
-        self._next_look = perf_counter() + _SECONDS_BETWEEN_LOOKS[self._state.network.device.type]
+        self._next_look = perf_counter() + _SECONDS_BETWEEN_LOOKS
 
-    def _settle(self) -> None:
+    def _settle(self, waits: bool = True) -> None:
         progress = self._state.progress
-        if self._world.any(not self._state.tally.settle()):
+        if self._world.any(not self._state.tally.settle(waits)):
             raise Diverged(
                 f"the loss became NaN or infinite in epoch {progress.epoch + 1}, by step {progress.step}"
             )

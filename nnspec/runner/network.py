@@ -55,7 +55,7 @@ class Network:
     def _forward(self, batch: Mapping[str, Tensor], tally: Tally | None, whole: Any = None) -> Tensor:
         tensors, losses = self.run(batch, whole)
         if tally:
-            tally.add(tensors, batch, losses)
+            tally.add(tensors, batch, losses.means, losses.weights)
         return losses.total
 
 

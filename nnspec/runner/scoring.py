@@ -5,14 +5,14 @@ from __future__ import annotations
 import base64
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from nnspec.builder.objective import Losses
+from nnspec.builder.objective import Batch, Weights
 from nnspec.catalog.metrics import Metric, predicts_text
 from nnspec.data import Codec, Split
 from nnspec.graph import Graph
@@ -91,7 +91,7 @@ class Scorer:
             with network.replica.piece(is_last=True, is_repeated=len(indices) < world.size):
                 network.replica.forward(self._split.batch(own), tally if counts else None)
             if number % _BATCHES_UNSETTLED == 0:
-                tally.settle()
+                tally.settle(waits=False)
         tally.load_state(world.gather(tally.state()))
 
     def _describe(self, mistake: Mistake, names: Sequence[str]) -> dict[str, Any]:
@@ -132,8 +132,8 @@ class _Review(Tally):
     def expect(self, indices: Tensor) -> None:
         self._positions = indices
 
-    def add(self, tensors: Sequence[Tensor], batch: Mapping[str, Tensor], losses: Losses) -> None:
-        super().add(tensors, batch, losses)
+    def add(self, tensors: Sequence[Tensor], batch: Batch, means: Sequence[Tensor], weights: Weights) -> None:
+        super().add(tensors, batch, means, weights)
         meter = self.meters[self._index]
         pair: Any = self._objective.operands(self._index, tensors, batch)
         predicted, actual, count = meter.classes(*pair)

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nnspec.builder.objective import Losses
 from nnspec.builder.optimizer import Optimizer
 from nnspec.data import Ahead, Split
-from nnspec.lowering.replay import Groups, Replayed, gradients_of
+from nnspec.lowering.capture import Captured
+from nnspec.lowering.replay import Groups, gradients_of
+from nnspec.lowering.script import Scripted
 from nnspec.runner.network import Network
 from nnspec.runner.tally import Tally
 
@@ -38,7 +39,8 @@ class Step:
         self._is_plain = self._world.size == 1 and not self.scaler and not optimizer.needs_closure
         self._fields = list(split.batch(torch.tensor([0])))
         self._ahead = Ahead(split, network.graph.recipe.train.batch_size)
-        self.replayed = Replayed(self._passes, network.parts) if network.plan.replayed else None
+        kind = Captured if network.device.type == "cuda" else Scripted
+        self.replayed = kind(self._passes, network.parts) if network.plan.replayed else None
 
     def __call__(self, order: Tensor, spans: Sequence[slice], augment_seed: int) -> None:
         """Updates the weights once, from the batches `order[span]`."""
@@ -56,14 +58,15 @@ class Step:
         if not (self.replayed and self.replayed.is_possible):
             self._forward(batch, self._tally).backward()
             return
-        tensors, losses, gradients = self.replayed(*[batch[name] for name in self._fields])
-        self._tally.add(tensors, batch, Losses(*losses))
+        gradients, tensors, means, weights = self.replayed(*[batch[name] for name in self._fields])
+        self._tally.add(tensors, batch, means, weights)
         for parameter, gradient in zip(self._optimizer.parameters, gradients, strict=True):
             parameter.grad = gradient
 
     def _passes(self, *fields: Tensor) -> Groups:
         tensors, losses = self._network.run(dict(zip(self._fields, fields, strict=True)))
-        return tensors, losses, gradients_of(losses.total, self._optimizer.parameters)
+        gradients = gradients_of(losses.total, self._optimizer.parameters)
+        return gradients, [tensor.detach() for tensor in tensors], losses.means, losses.weights
 
     def _piece(self, indices: Tensor, augment_seed: int) -> Piece:
         own, counts = self._world.share_of(indices)

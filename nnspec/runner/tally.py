@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from nnspec.builder.objective import Losses, Objective
+from nnspec.builder.objective import Batch, Objective, Weights
 from nnspec.catalog.metrics import Metric, loss_names
 from nnspec.data import Codec
 from nnspec.graph.recipe import LossTerm, Target
 from nnspec.runner.meters import Meter
+
+
+class _Parcel(NamedTuple):
+    """Rows on their way from the device."""
+
+    rows: dict[str, Tensor]
+    means: list[Tensor]
+    weights: list[Tensor]
+    """Like `means`, one tensor for each loss, with a number for each step."""
+    arrival: torch.cuda.Event | None
 
 
 class Tally:
@@ -47,9 +58,10 @@ class Tally:
         self._waiting: dict[int, list[Any]] = {index: [] for index in self.meters}
         self._rows: dict[str, list[Tensor]] = {}
         self._sums: dict[str, Tensor] = {}
+        self._parcels: deque[_Parcel] = deque()
 
-    def add(self, tensors: Sequence[Tensor], batch: Mapping[str, Tensor], losses: Losses) -> None:
-        self._losses.append((losses.means, losses.weights))
+    def add(self, tensors: Sequence[Tensor], batch: Batch, means: Sequence[Tensor], weights: Weights) -> None:
+        self._losses.append((means, weights))
         for index, meter in self.meters.items():
             pair: Any = self._objective.operands(index, tensors, batch)
             if pair[0].dim() <= 2 and pair[0].numel() <= meter.waits_up_to:
@@ -59,22 +71,39 @@ class Tally:
                 for name, rows in meter.measure(*pair).items():
                     self._rows.setdefault(f"{index}.{name}", []).append(rows.sum(0, keepdim=True))
 
-    def settle(self) -> bool:
-        """Brings the sums up to date, and tells whether every loss has been finite."""
+    def settle(self, waits: bool = True) -> bool:
+        """Brings the sums up to date, and tells whether every loss has been finite.
+
+        Without `waits`, what a GPU has yet to deliver is left for the next time.
+        """
+        if self._losses:
+            self._parcels.append(self._send())
+        while self._parcels and (waits or not self._parcels[0].arrival or self._parcels[0].arrival.query()):
+            self._receive(self._parcels.popleft())
+        return "losses" not in self._sums or bool(self._sums["losses"].isfinite().all())
+
+    def _send(self) -> _Parcel:
         for index in self.meters:
             self._measure_waiting(index)
-        if self._losses:
-            means, weights = (_table(part) for part in zip(*self._losses, strict=True))
-            # A batch in which nothing counts may have no mean.
-            self._rows["losses"] = [torch.stack([(means * weights).where(weights != 0, 0), weights], 1)]
-            self._losses.clear()
-        for name, parts in self._rows.items():
-            rows = torch.cat(parts).cpu().double()
-            self._sums[name] = (
-                torch.cat([self._sums[name][None], rows]) if name in self._sums else rows
-            ).cumsum(0)[-1]
+        is_cuda = self._losses[0][0][0].is_cuda
+        fetch = partial(Tensor.to, device="cpu", non_blocking=is_cuda)
+        rows = {name: fetch(torch.cat(parts)) for name, parts in self._rows.items()}
+        means, weights = ([*map(fetch, _columns(part))] for part in zip(*self._losses, strict=True))
         self._rows.clear()
-        return "losses" not in self._sums or bool(self._sums["losses"].isfinite().all())
+        self._losses.clear()
+        return _Parcel(rows, means, weights, torch.cuda.current_stream().record_event() if is_cuda else None)
+
+    def _receive(self, parcel: _Parcel) -> None:
+        if parcel.arrival:
+            parcel.arrival.synchronize()
+        means, weights = (
+            torch.stack([x.double() for x in part], 1) for part in (parcel.means, parcel.weights)
+        )
+        # A batch in which nothing counts may have no mean.
+        losses = torch.stack([(means * weights).where(weights != 0, 0), weights], 1)
+        for name, rows in (parcel.rows | {"losses": losses}).items():
+            before = [self._sums[name][None]] if name in self._sums else []
+            self._sums[name] = torch.cat([*before, rows.double()]).cumsum(0)[-1]
 
     def state(self) -> dict[str, Any]:
         """The sums, as JSON holds them."""
@@ -94,6 +123,8 @@ class Tally:
 
     def results(self) -> dict[str, float]:
         """Of what has been settled. A metric that is not defined, as R2 of a constant, is NaN."""
+        if "losses" not in self._sums:
+            return {}
         totals, weights = self._sums["losses"]
         means = (totals / weights).where(weights != 0, 0).tolist()
         measured = {index: meter.results(self.sums(index)) for index, meter in self.meters.items()}
@@ -116,12 +147,8 @@ def field_of(term: LossTerm) -> str:
     return term.target.field if isinstance(term.target, Target) else getattr(term.target, "name", "")
 
 
-def _table(steps: Sequence[Sequence[Any]]) -> Tensor:
-    """A row for each step and a column for each loss."""
-    columns = [
-        torch.stack(column).cpu().double()
-        if isinstance(column[0], Tensor)
-        else torch.tensor(column, dtype=torch.float64)
+def _columns(steps: Sequence[Sequence[Any]]) -> list[Tensor]:
+    return [
+        torch.stack(column) if isinstance(column[0], Tensor) else torch.tensor(column, dtype=torch.float64)
         for column in zip(*steps, strict=True)
     ]
-    return torch.stack(columns, 1)

@@ -1,32 +1,19 @@
-"""The GPU path. `make gpu` runs these where there is one; the capture's bookkeeping is tested anywhere."""
+"""Whole runs on a GPU. `make gpu` runs these, and the other tests that take a device."""
 
+import numpy as np
 import pytest
 import torch
-from torch import nn
 
 import nnspec
+from nnspec.catalog.augmentations import AUGMENTATIONS
 from nnspec.lowering.capture import Captured
+from nnspec.runner import loop
+from tests.data.support import dense, everything, noise, opened, per_pixel
+from tests.data.test_augmentation import MOVING, step_of
+from tests.devices import needs_gpu
+from tests.runner.support import assert_same_run, busy_spec, fit, save_pictures
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-def test_capturing_leaves_no_trace_and_hands_out_copies(monkeypatch):
-    replays, static = [], torch.empty(4, 3)
-
-    def capture(module, samples, **_):
-        module(*samples)
-        return lambda x: replays.append(len(x)) or (static.copy_(module(x)[0].detach()),)
-
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
-    plain, model = (nn.Sequential(nn.BatchNorm1d(3), nn.Dropout()) for _ in range(2))
-    batches = [torch.randn(size, 3) for size in (2, 4, 4, 3)]
-    run = Captured(model, lambda x: (model(x),), batch_size=4)
-    torch.manual_seed(0)
-    results = [run(x)[0] for x in batches]
-    torch.manual_seed(0)
-    torch.testing.assert_close(results, [plain(x) for x in batches])
-    torch.testing.assert_close(model.state_dict(), plain.state_dict())
-    assert replays == [4, 4]
+pytestmark = needs_gpu
 
 
 def train(out, device, **settings):
@@ -34,16 +21,58 @@ def train(out, device, **settings):
     return nnspec.train("mnist_fast", "mnist-sample", out=out, device=device, set=values, progress=False)
 
 
-@needs_gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("cuda_graph", [False, True])
-def test_a_gpu_learns_as_the_cpu_does(precision, cuda_graph):
+@pytest.mark.parametrize("precision", ["auto", "fp32", "bf16", "fp16"])
+def test_a_gpu_learns_as_the_cpu_does(precision):
     expected = train("cpu", "cpu", precision="fp32").history[-1]["train_loss"]
-    run = train("gpu", "cuda", precision=precision, cuda_graph=cuda_graph)
+    run = train("gpu", "cuda", precision=precision)
     assert run.history[-1]["train_loss"] == pytest.approx(expected, rel=0.05)
 
 
-@needs_gpu
-def test_a_run_on_a_gpu_repeats_bit_for_bit():
-    first, second = (train(out, "cuda").model.state_dict() for out in ("a", "b"))
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_graph_changes_no_bit(precision, monkeypatch):
+    data, prepare, replays = save_pictures(), Captured._prepare, []
+    monkeypatch.setattr(Captured, "_prepare", lambda *given: replays.append(prepare(*given)) or replays[-1])
+    for graph in (False, True):
+        fit(busy_spec({"device": "cuda", "precision": precision, "cuda_graph": graph}), data, out=str(graph))
+    assert [replay is not None for _, replay in replays] == [True, True]
+    assert_same_run("False", "True")
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_the_host_never_waits_within_an_epoch(monkeypatch):
+    settle, looks = loop.Loop._settle, []
+
+    def settling(self, waits=True):
+        # The first epoch captures the graphs, and the end of each waits for its sums.
+        looks.append(waits)
+        torch.cuda.set_sync_debug_mode("error" if self._state.progress.epoch and not waits else "default")
+        settle(self, waits)
+
+    monkeypatch.setattr(loop.Loop, "_settle", settling)
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_LOOKS", 0)
+    try:
+        fit(busy_spec({"device": "cuda", "clip_grad_norm": 1.0, "ema": True}), save_pictures(600))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert looks.count(True) == 3 < looks.count(False)
+
+
+@pytest.mark.parametrize("entry", list(AUGMENTATIONS), ids=lambda entry: entry.__name__)
+def test_augmentation_is_that_of_the_cpu(entry):
+    source = (noise(24, 8, 8, 3), np.arange(24) % 3)
+    split = opened(dense([3, 8, 8], augment=[step_of(entry)]), source).train
+    assert_alike(everything(split.to("cuda"), seed=1), everything(split, seed=1))
+
+
+@pytest.mark.parametrize("entry", MOVING, ids=lambda entry: entry.__name__)
+def test_masks_are_resized_and_moved_as_on_the_cpu(entry):
+    source = (noise(24, 12, 12, 3), noise(24, 12, 12) % 2)
+    split = opened(per_pixel(augment=[step_of(entry)]), source).train
+    assert_alike(everything(split.to("cuda"), seed=1), everything(split, seed=1))
+
+
+def assert_alike(ours, expected):
+    """The CPU resizes bytes, and a nearest pixel may fall the other way."""
+    for name, value in expected.items():
+        assert ours[name].is_cuda
+        assert ((ours[name].cpu() - value).abs() > 0.05).float().mean() < 0.01

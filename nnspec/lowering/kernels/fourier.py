@@ -67,8 +67,8 @@ def _transforms(geometry: Geometry, dtype: torch.dtype) -> tuple[_Transform, Ten
 
 
 def _pixels_first(x: Tensor, dtype: torch.dtype) -> Tensor:
-    pixels = x.permute(2, 3, 0, 1).to(dtype, memory_format=torch.contiguous_format)
-    return pixels.reshape(x.shape[2] * x.shape[3], -1)
+    pixels = x.permute(2, 3, 0, 1).to(dtype, memory_format=torch.contiguous_format, copy=True)
+    return pixels.view(x.shape[2] * x.shape[3], -1)
 
 
 def _channels_last(x: Tensor, dtype: torch.dtype) -> Tensor:

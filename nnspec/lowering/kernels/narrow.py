@@ -18,7 +18,7 @@ from nnspec.lowering.kernels.maxima import halve
 def convolve_and_halve(
     layer: nn.Conv2d, x: Tensor, dtype: str = "float32", rectified: bool = False
 ) -> Tensor:
-    """A convolution and its 2 x 2 max-pool. The four pixels of each window come as four times the channels."""
+    """A convolution and its 2 x 2 max-pool. A window's four pixels come as four times the channels."""
     kind, (rows, columns), channels = getattr(torch, dtype), layer.kernel_size, layer.out_channels
     shifted = F.linear(layer.weight.reshape(-1, rows * columns), _shifts(rows, columns))
     weight = shifted.view(channels, -1, 4, rows + 1, columns + 1).transpose(1, 2).flatten(0, 1)
@@ -43,7 +43,7 @@ def _shifts(rows: int, columns: int) -> Tensor:
 
 
 def convolve_few_inputs(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Any) -> Tensor:
-    """As F.conv2d. The input's gradient is found for all the filter's rows side by side, and then added up."""
+    """As F.conv2d. The input's gradient is found for each of the filter's rows, side by side."""
     return cast(Tensor, _FewInputs.apply(x, weight, bias, padding))
 
 

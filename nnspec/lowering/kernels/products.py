@@ -15,7 +15,7 @@ from torch.nn import functional as F
 LARGE_PRODUCT = 2_000_000
 """Multiply-accumulates from which oneDNN makes up for its slower start."""
 _PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)
-_SETTINGS = torch.backends.mkldnn.matmul
+_SETTINGS = cast(Any, torch.backends.mkldnn).matmul
 
 
 def affine(layer: nn.Linear, x: Tensor, dtype: str) -> Tensor:

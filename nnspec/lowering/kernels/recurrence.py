@@ -35,7 +35,8 @@ def _layers(
     batch_first: bool,
 ) -> tuple[Tensor, Tensor]:
     """Past `unroll`, the arguments and results are those of torch.gru."""
-    x, finals, each = x.transpose(0, 1) if batch_first else x, [], 4 if has_bias else 2
+    x, each = x.transpose(0, 1) if batch_first else x, 4 if has_bias else 2
+    finals: list[Tensor] = []
     is_halved = torch.is_autocast_enabled("cpu") and x.shape[1] * weights[1].numel() >= _WORTH_HALVING
     dtype = torch.get_autocast_dtype("cpu") if is_halved else weights[1].dtype
     for layer in range(count):
