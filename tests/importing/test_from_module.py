@@ -181,6 +181,25 @@ def set_by_its_constructor():
     return module
 
 
+def test_a_lone_bias_and_a_parametrized_weight_keep_their_init():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 1))
+    nn.init.normal_(module[0].weight, std=0.02)
+    nn.init.constant_(module[1].bias, -4.6)
+    nn.utils.parametrizations.weight_norm(module[0])
+    built = nnspec.build(nnspec.from_module(module, [32]), seed=1)
+    assert built[0].weight.std().item() == pytest.approx(0.02, rel=0.1)
+    assert built[1].bias.item() == pytest.approx(-4.6)
+
+
+@pytest.mark.parametrize("chosen", [{"weight": torch.eye(64)}, {"bias": torch.tensor([5.0, -5, 9])}])
+def test_chosen_values_are_not_taken_for_a_random_draw(chosen):
+    module = nn.Sequential(nn.Linear(64, len(*chosen.values())))
+    module[0].load_state_dict(chosen, strict=False)
+    with pytest.warns(UserWarning, match="no usual init"):
+        assert "init" not in nnspec.from_module(module, [64]).to_dict()
+
+
 def test_the_constructors_init_becomes_rules():
     torch.manual_seed(0)
     module = set_by_its_constructor()

@@ -14,6 +14,10 @@ from nnspec.graph import Graph, Parameter
 
 _FEWEST_VALUES = 8
 """Fewer than this say nothing about their spread."""
+_LARGEST_DEFAULT = 1
+"""PyTorch's uniform defaults stay within this, so even a lone value past it was chosen."""
+_FARTHEST_DRAW = 7
+"""In deviations. A value beyond it belongs to a pattern, such as an identity matrix."""
 _ROUNDING = 0.03
 """The share by which a rule's deviation may be off, being a round number."""
 
@@ -33,6 +37,9 @@ class _Spread(NamedTuple):
     def is_like(self, mean: float, std: float) -> bool:
         """Whether values with this mean and deviation could be the same draw."""
         count = self.shape.numel()
+        reach = max(_LARGEST_DEFAULT, abs(mean) + _FARTHEST_DRAW * std) * (1 + _ROUNDING)
+        if count < _FEWEST_VALUES and self.peak > reach:
+            return False
         if count == 1:
             return (self.mean == 0) == (mean == std == 0)
         if not (self.std and std):
@@ -45,12 +52,13 @@ class _Spread(NamedTuple):
 def init_rules(module: nn.Module, graph: Graph) -> list[dict[str, Any]] | None:
     """Empty where PyTorch's defaults do. None where no rules give such weights, as after training."""
     weights = module.state_dict()
-    own = [each for each in graph.parameters.values() if each.path in weights and not each.tied_to]
-    own = [each for each in own if "." in each.path and not weights[each.path].is_meta]
-    spreads = {each.path: _Spread.of(weights[each.path]) for each in own}
+    # A parametrized weight's last key holds the values that were drawn. A tied one has no key.
+    keys = {each.path: key for each in graph.parameters.values() for key in each.stored if "." in each.path}
+    own = [graph.parameters[path] for path, key in keys.items() if not weights[key].is_meta]
+    spreads = {each.path: _Spread.of(weights[keys[each.path]]) for each in own}
     usual = build(graph, seed=0).state_dict() if own else {}
     # A bare parameter has an `init` of its own.
-    defaults = {each.path: _Spread.of(usual[each.path]) for each in own if each.path != each.module}
+    defaults = {each.path: _Spread.of(usual[keys[each.path]]) for each in own if each.path != each.module}
     unexplained = {path for path, each in defaults.items() if not spreads[path].is_like(each.mean, each.std)}
     rules: dict[str, dict[str, Any]] = {}
     for (match, name), paths in _groups(own, graph).items():
@@ -84,6 +92,8 @@ def _likely(spread: _Spread, rank: int) -> Iterator[dict[str, Any]]:
     """People write round numbers, so one digit tells a constructor's choice from what training has left."""
     if not spread.std:
         yield {"type": "constant", "val": float(f"{spread.mean:.6g}")} if spread.mean else {"type": "zeros"}
+        return
+    if spread.shape.numel() < _FEWEST_VALUES or spread.peak > _FARTHEST_DRAW * spread.std:
         return
     # A uniform draw ends at 1.73 deviations.
     form = "uniform" if spread.peak < 2 * spread.std else "normal"
