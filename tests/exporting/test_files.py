@@ -70,9 +70,10 @@ def test_training_from_exported_weights_holds_out_what_the_run_did(run):
     assert later[1].result["val"] == pytest.approx(later[0].result["val"])
 
 
-def test_integer_pixels_are_scaled_as_in_training():
+@pytest.mark.parametrize("factor", [np.int32(200), np.float32(1), np.float32(1 / 255), np.float32(200)])
+def test_pixels_of_any_type_are_scaled_as_in_training(factor):
     pixels, labels = images()
-    run = nnspec.train(CLASSIFIER, (deep := pixels.astype(np.int32) * 200, labels), progress=False)
+    run = nnspec.train(CLASSIFIER, (deep := pixels.astype(factor.dtype) * factor, labels), progress=False)
     nnspec.export(run, "net.py")
     exported = runpy.run_path("net.py")
     scores = exported["load"]()(exported["preprocess"](torch.from_numpy(deep).permute(0, 3, 1, 2)))

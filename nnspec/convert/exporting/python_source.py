@@ -27,11 +27,12 @@ def load(weights=WEIGHTS):
 
 
 def preprocess(x, name={first_input}):
-    """Scales a batch as training did. Images come as integers or in 0..1, at the model's size."""
+    """Scales a batch as training did. Images come as they were stored or in 0..1, at the model's size."""
     field = PREPROCESSING["inputs"][name]
     if "mean" not in field:
         return x
-    if field["type"] == "image" and not x.is_floating_point():
+    # Resizing may take floats in 0..1 a little past 1.
+    if field["type"] == "image" and (not x.is_floating_point() or (x > 2).any()):
         x = x / (255 if x.dtype == torch.uint8 else field.get("white", 255))
     x = x.float()
     return (x - x.new_tensor(field["mean"])) / x.new_tensor(field["std"])'''
