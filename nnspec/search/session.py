@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import tomllib
 from collections.abc import Collection
 from functools import partial
@@ -116,11 +117,18 @@ def _as_stored(job: Job, folder: SweepFolder) -> Job:
 
 def _settled(spec: Spec, data: Data, fixed: Collection[str]) -> Spec:
     """The spec as the folder keeps it: with its data named, and without the ranges that `--set` has fixed."""
+    fixed = [key.removeprefix("params.") for key in fixed]
     space = {
         key: values.given if isinstance(values, Range) else values
         for key, values in sweep_settings(spec).set.items()
-        if key not in fixed
+        if key.removeprefix("params.") not in fixed
     }
+    for key, ranged in itertools.product(fixed, space):
+        if key.startswith(f"{ranged.removeprefix('params.')}."):
+            raise RunError(
+                f"setting {key} has no effect, since each choice for {ranged} replaces it\n"
+                f'help: add "{key}" to sweep.set, with its value as the only choice'
+            )
     if not space:
         raise RunError(f"--set fixes all that {spec.name} would vary, so there is nothing to search")
     source = {"data.source": data.source} if data.source else {}

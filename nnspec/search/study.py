@@ -120,7 +120,8 @@ class Study:
 
     def should_stop(self, number: int, epoch: int, score: float) -> bool:
         self._open[number].report(score, epoch)
-        return bool(self._settings.prune) and self._open[number].should_prune()
+        # Optuna may answer with NumPy's bool, which cannot be sent to a worker as JSON.
+        return bool(self._settings.prune and self._open[number].should_prune())
 
     def finish(self, trial: Trial) -> None:
         opened = self._open.pop(trial.number)

@@ -159,9 +159,10 @@ def test_paths_of_weights_are_relative_to_the_spec():
     assert fit(sweep.best_spec, None).result["val"]["loss"] == sweep.best.score
 
 
-def test_set_fixes_a_range_and_arrays_serve_as_data():
-    written = searching({"width": [2, 4], "optimizer.lr": {"low": 0.1, "high": 0.35, "step": 0.1}})
-    sweep = search(written, blobs(40), set={"width": 5})
+@pytest.mark.parametrize(("ranged", "fixed"), [("width", "params.width"), ("params.width", "width")])
+def test_set_fixes_a_range_and_arrays_serve_as_data(ranged, fixed):
+    written = searching({ranged: [2, 4], "optimizer.lr": {"low": 0.1, "high": 0.35, "step": 0.1}})
+    sweep = search(written, blobs(40), set={fixed: 5})
     assert set(outcomes(sweep)) == {(0.1,), (0.2,), (0.3,)}
     assert {trial.parameters for trial in sweep.trials} == {43}
     with pytest.raises(nnspec.RunError, match="passed again"):
@@ -188,6 +189,7 @@ def test_refusals_leave_a_sweep_as_it_was(monkeypatch):
         ([written], {"resume": True}, "no sweep of small"),
         ([written, blobs(20)], {"workers": 2}, "name or a path"),
         (["lenet"], {}, "no ranges"),
+        ([searching({"optimizer": ["SGD", "Adam"]})], {"set": {"optimizer.lr": 0.5}}, "no effect"),
     ]:
         with pytest.raises(nnspec.RunError, match=words):
             search(*arguments, **options)
@@ -240,7 +242,7 @@ class Gate(torch.nn.Module):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_killed_sweep_goes_on(workers):
     Path("gate.py").write_text(GATE)
-    written = searching({"optimizer.lr": RATE}, {"epochs": 3}, [*LAYERS, "Gate"], trials=5, prune=False)
+    written = searching({"optimizer.lr": RATE}, {"epochs": 3}, [*LAYERS, "Gate"], trials=5)
     options = ["--workers", workers, "--plugin", "gate.py"]
     process = start("sweep", saved(written), "--out", "sweep", *options)
     while not Path("held").exists():
@@ -259,7 +261,9 @@ def test_a_killed_sweep_goes_on(workers):
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     doubled = written | {"layers": [*LAYERS, {"type": "Mul", "other": 2}]}
     for trial in result["trials"]:
-        assert trial["score"] == pytest.approx(fit(doubled, None, set=trial["values"]).result["val"]["loss"])
+        history = fit(doubled, None, set=trial["values"]).history
+        assert (trial["epochs"] < 3) == (trial["state"] == "pruned")
+        assert trial["score"] == pytest.approx(min(row["val_loss"] for row in history[: trial["epochs"]]))
 
 
 def test_a_worker_that_dies_ends_only_its_trial():
