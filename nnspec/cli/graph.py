@@ -48,7 +48,7 @@ class Drawn(NamedTuple):
 def graph(
     specs: Annotated[
         list[str] | None,
-        spec_argument("[SPEC]...", "Without any: all in ./specs, else the bundled ones."),
+        spec_argument("SPEC", "Without any: all in ./specs, else the bundled ones."),
     ] = None,
     out: Annotated[
         Path | None,
