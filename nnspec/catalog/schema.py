@@ -43,6 +43,7 @@ def spec_schema(blocks: Collection[str] = ()) -> Schema:
         {
             "$schema": _STRING,
             "format": {"const": 1},
+            "stored_by": {"const": "0.1.0"},
             "name": _STRING,
             "description": _STRING,
             "extends": _STRING,

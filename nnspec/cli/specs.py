@@ -102,7 +102,7 @@ def _copy_of(spec: Spec, path: Path) -> str:
 
 
 def check(
-    specs: Annotated[list[str], spec_argument("SPEC...")],
+    specs: Annotated[list[str], spec_argument("SPEC")],
     fix: Annotated[bool, typer.Option("--fix", help="Apply the certain fixes to the files.")] = False,
     set: SetOption = None,
     plugin: PluginOption = None,

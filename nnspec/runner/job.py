@@ -15,6 +15,7 @@ from nnspec.data.sources.known import lies_in
 from nnspec.diagnostics import RunError
 from nnspec.runfolder.folder import RunFolder
 from nnspec.spec import Spec
+from nnspec.spec.stored import STORED_BY, as_stored
 from nnspec.validator import resolve
 
 # None of these changes what a step computes from the weights that it is given.
@@ -51,7 +52,8 @@ def open_job_data(job: Job, progress: bool) -> Data:
     assert job.out
     folder = RunFolder(job.out)
     manifest = folder.manifest()
-    data = open_stored_data(folder, job.spec, job.source, job.data_dir, progress)
+    spec = Spec(as_stored(job.spec.tree, folder.path), job.spec.path)
+    data = open_stored_data(folder, spec, job.source, job.data_dir, progress)
     digests = spec_digests(data.spec)
     if changed := [
         key for key in digests | manifest.spec_digests if digests.get(key) != manifest.spec_digests.get(key)
@@ -100,7 +102,7 @@ def spec_digests(spec: Spec) -> dict[str, str]:
     return {
         key: hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
         for key, value in tree.items()
-        if key not in ("name", "description", "$schema", "sweep")
+        if key not in ("name", "description", "$schema", "sweep", STORED_BY)
     }
 
 

@@ -11,8 +11,9 @@ from typing import Any
 
 from nnspec.diagnostics import Fault, Origin, Source, closest
 from nnspec.spec import limits, writing
-from nnspec.spec.overrides import assign, extend, in_order_of_use
+from nnspec.spec.overrides import assign, extend
 from nnspec.spec.reading import SUFFIXES, parse, read_source
+from nnspec.spec.stored import as_stored
 from nnspec.spec.tree import Table, adopt, as_array, plain, refusal
 
 _OF_A_RUN = "spec.toml"
@@ -134,9 +135,8 @@ class _Loader:
         if identity not in self.done:
             self._open.append(identity)
             tree = parse(read_source(path))
-            # Runs of version 0.1.0 may have stored an override above the params that it uses.
-            if path.name == _OF_A_RUN and isinstance(params := tree.get("params"), Table):
-                tree["params"] = in_order_of_use(params, params)
+            if path.name == _OF_A_RUN:
+                tree = as_stored(tree, path.parent)
             self.done[identity] = self.complete(tree)
             self._open.pop()
         return self.done[identity]

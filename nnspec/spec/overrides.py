@@ -13,11 +13,12 @@ from nnspec.spec.expressions import names_used
 from nnspec.spec.tree import Array, Table, adopt, as_array, as_typed, refusal
 
 TOP_KEYS = (
-    *("$schema", "format", "name", "description", "extends", "include"),
+    *("$schema", "format", "stored_by", "name", "description", "extends", "include"),
     *("input", "inputs", "axes", "outputs", "layers", "params", "blocks", "edit", "init"),
     *("loss", "optimizer", "scheduler", "data", "train", "sweep"),
 )
-_TYPED = ("loss", "optimizer", "scheduler")
+RECIPE_KEYS = ("edit", "init", "loss", "optimizer", "scheduler", "train")
+TYPED_KEYS = ("loss", "optimizer", "scheduler")
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -32,7 +33,7 @@ def extend(base: Table, child: Table) -> Table:
         origins = [edits.origin_of(index) for edits in both for index in range(len(edits))]
         edits = Array(both[0] + both[1], both[1].origin, dict(enumerate(origins)))
         child = child.updated(Table({"edit": edits}, child.origin))
-    return _merge(base.without(*dropped), child, _TYPED)
+    return _merge(base.without(*dropped), child, TYPED_KEYS)
 
 
 def _merge(base: Table, child: Table, typed: tuple[str, ...] = ()) -> Table:
@@ -90,7 +91,7 @@ def assign(tree: Table, key: str, value: Any) -> Table:
     try:
         if keys[0] not in TOP_KEYS or (keys[0] == "params" and keys[1:] and keys[1] not in params):
             sections = [
-                f"{name}.{inner}" for name in (*_TYPED, "train", "data") for inner in _keys(tree, name)
+                f"{name}.{inner}" for name in (*TYPED_KEYS, "train", "data") for inner in _keys(tree, name)
             ]
             meant = [dotted for dotted in sections if dotted.endswith(f".{key}")]
             help = f"did you mean {meant[0]}?" if meant else suggest(key, params)

@@ -10,6 +10,7 @@ from nnspec.diagnostics import Origin
 from nnspec.graph import Graph, Module, Sym, Value
 from nnspec.graph.dims import BATCH_NAME, recording
 from nnspec.spec import Spec, Table
+from nnspec.spec.stored import STORED_BY
 from nnspec.spec.tree import origin_within
 from nnspec.validator import header
 from nnspec.validator.calls import Calls, Site
@@ -74,6 +75,7 @@ class Assembly:
     def _run(self) -> None:
         context = self._context
         tree = header.check_keys(self._spec.tree, context)
+        context.is_of_first_release = STORED_BY in tree
         axes = self._read_header(tree)
         self._read_layers(context.settled(tree, "edit"), Templates(tree, axes, context))
         tree = context.settled(tree, "init", "loss", "scheduler")

@@ -55,15 +55,14 @@ class Calls:
 
     def apply_formula(self, leaf: Leaf, table: Table, site: Site) -> tuple[Node, Module]:
         """For a layer whose arguments name its inputs."""
-        context, layer, subject = self._context, leaf.layer, site.subject(leaf.type)
-        assert layer
+        context, subject = self._context, site.subject(leaf.type)
+        assert leaf.layer
         if "from" in table:
             help = "its formula names the layers that it reads; remove from"
             context.report(Fault("bad-wiring", "takes no from", help, "from"), subject, table)
-        names = layer.references() or ()
-        if any(context.scope.constants.get(name) is FAILED for name in names):
+        layer = context.with_constants(leaf.layer)
+        if layer is None:
             return self.apply(leaf._replace(layer=None), table, site, {})
-        layer = layer.with_constants(context.constants(names))
         origin = leaf.table.origin_of(next(iter(layer.given), "type"))
         inputs = {name: Node(context.value(name, subject, origin)) for name in layer.references() or ()}
         return self.apply(leaf._replace(layer=layer), table, site, inputs)

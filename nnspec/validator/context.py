@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from nnspec.catalog.arguments import read_arguments, show_value, unknown_key
+from nnspec.catalog.layers.expr import Expr
 from nnspec.catalog.layers.expr.syntax import CONSTANTS
 from nnspec.catalog.plugins import load_installed
 from nnspec.catalog.registry import Catalog
 from nnspec.diagnostics import Fault, Origin, Severity
-from nnspec.graph import Entry, Module, Parameter, Value
+from nnspec.graph import Entry, Layer, Module, Parameter, Value
 from nnspec.spec import Array, Table, as_typed
 from nnspec.spec.expressions import Effort, expand, has_expression
 from nnspec.spec.operations import checked
@@ -59,6 +61,8 @@ class Context:
         self.model_ok = True
         self.lost_layers = False
         """A fault hid whole layers, which therefore are not in the Graph."""
+        self.is_of_first_release = False
+        """The spec is that of a run of version 0.1.0, and means what it meant then."""
         self._effort = Effort()
         self._on_error = on_error
 
@@ -214,11 +218,16 @@ class Context:
             pass
         return None
 
-    def constants(self, names: Iterable[str]) -> dict[str, Any]:
-        """Those of the names that are params, or numbers such as `pi`. One that has a fault is left out."""
+    def with_constants(self, layer: Layer) -> Layer | None:
+        """A formula, given the params and the numbers such as `pi` that it names. None if one has a fault."""
+        if self.is_of_first_release and isinstance(layer, Expr):
+            from nnspec.catalog.layers.expr.stored import respelled
+
+            layer = layer.replace(value=respelled(layer.value))
         numbers = {name: number for name, number in CONSTANTS.items() if not self.scope.knows(name)}
-        found = {name: self.scope.constants.get(name, numbers.get(name, FAILED)) for name in names}
-        return {name: value for name, value in found.items() if value is not FAILED}
+        known = ChainMap(self.scope.constants, numbers)
+        found = {name: known[name] for name in layer.references() or () if name in known}
+        return None if any(value is FAILED for value in found.values()) else layer.with_constants(found)
 
     @cached_property
     def labels(self) -> dict[str, list[Label]]:

@@ -9,7 +9,7 @@ from nnspec.diagnostics import Fault
 from nnspec.graph import Module
 from nnspec.spec import Table, as_array
 from nnspec.validator.context import FAILED, Context
-from nnspec.validator.labels import Labels, Siblings
+from nnspec.validator.labels import Labels, Siblings, StoredSiblings
 from nnspec.validator.matching import Label, Matcher
 from nnspec.validator.repeats import reads_index
 from nnspec.validator.tally import STACK_KEYS
@@ -55,9 +55,13 @@ class Edits:
         structural = _STRUCTURAL_KEYS.union(STACK_KEYS, *(p for p in declared if isinstance(p, Table)))
         self.changes_structure = any(not structural.isdisjoint(edit.changes) for edit in self._edits)
 
-    def within(self, container: str) -> Siblings | None:
+    def within(self, container: str, children: list[Module]) -> Siblings | None:
         """What labels the layers of a container; None where no edit could change one."""
-        return Siblings(self._labels, container) if self._changes_layers else None
+        if not self._changes_layers:
+            return None
+        if self._context.is_of_first_release:
+            return StoredSiblings(self._labels, container, children)
+        return Siblings(self._labels, container)
 
     @property
     def can_tell_copies_apart(self) -> bool:
@@ -93,7 +97,8 @@ class Edits:
 
     def frozen(self, labels: Sequence[Label], written: bool) -> bool:
         """Freezing goes by all that holds a weight, so that `!head.fc` can spare part of a container."""
-        labels = list(self._labels.translate(labels))
+        if not self._context.is_of_first_release:
+            labels = list(self._labels.translate(labels))
         for edit in self._edits:
             if edit.freeze is not None and edit.matcher.test(labels):
                 written = edit.freeze

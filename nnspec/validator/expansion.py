@@ -60,7 +60,7 @@ class Expansion:
             return {"": BROKEN}
         if self._census:
             self._census.check_container(body, scope.constants)
-        scope.written, level = layers, _Level(site, children, self._edits.within(site.owner))
+        scope.written, level = layers, _Level(site, children, self._edits.within(site.owner, children))
         for index in range(len(layers)):
             table = context.table(layers, index, "a layer", typed=True)
             if table is None:
@@ -104,10 +104,8 @@ class Expansion:
             return
         label = siblings.read(written)
         table = self._edits.apply(written, [label], siblings.around)
-        next_position = siblings.position + siblings.written_copies(written)
-        self._expand(written, _Item(table, label), level)
-        if any(table.get(key) is not written.get(key) for key in ("name", "repeat")):
-            siblings.position = next_position
+        with siblings.expanding(written, table, label):
+            self._expand(written, _Item(table, label), level)
 
     def _expand(self, written: Table, item: _Item, level: _Level) -> None:
         scope, table = self._context.scope, item.table
@@ -175,7 +173,8 @@ class Expansion:
     def _contained_copies(self, table: Table, count: int, whole: _Item, level: _Level) -> None:
         context, scope = self._context, self._context.scope
         outer = _next_site(whole, self._name(table), level)
-        inner = _Level(outer, [], self._edits.within(outer.owner))
+        children: list[Module] = []
+        inner = _Level(outer, children, self._edits.within(outer.owner, children))
         unnamed, members = table.without("name"), dict[str, Node]()
         last: Node | None = None
         for index in self._indices(count, whole.table):
@@ -208,7 +207,9 @@ class Expansion:
         if level.siblings is None or whole.label is None:
             return _Item(written)
         label = level.siblings.read(written)
-        return _Item(self._edits.apply_to_copy(written, label, whole.label, level.siblings.around), label)
+        table = self._edits.apply_to_copy(written, label, whole.label, level.siblings.around)
+        level.siblings.note_edit(written, table, label)
+        return _Item(table, label)
 
     def _is_present(self, table: Table) -> bool | None:
         """None after a fault. What reuses a layer that is left out is left out with it."""

@@ -12,14 +12,14 @@ from nnspec.graph import BATCH, Dim, Entry, Sym, Tensor, Value
 from nnspec.graph.dims import BATCH_NAME, axis
 from nnspec.spec import Array, Table, as_array
 from nnspec.spec.expressions import CONSTANTS, names_used, words_in
-from nnspec.spec.overrides import TOP_KEYS
+from nnspec.spec.overrides import RECIPE_KEYS, TOP_KEYS, TYPED_KEYS
+from nnspec.spec.stored import FIRST_RELEASE, STORED_BY
 from nnspec.validator.context import FAILED, Context
 from nnspec.validator.names import name_fault
 from nnspec.validator.scope import BROKEN, Constants, Node
 
 FORMAT = 1
 _MOST_AXES = 32
-_RECIPE_KEYS = ("edit", "init", "loss", "optimizer", "scheduler", "train")
 _SECTION_KEYS = {"train": ("epochs", "batch_size", "seed", "steps"), "optimizer": ("lr", "learning_rate")}
 
 
@@ -57,6 +57,9 @@ def _check_labels(tree: Table, context: Context) -> None:
     if type(format) is not int or format != FORMAT:
         message = f"has format = {show_value(format)}, but this nnspec reads format {FORMAT}"
         context.report(Fault("format", message, "a newer nnspec may read it", "format"), "the spec", tree)
+    if tree.get(STORED_BY, FIRST_RELEASE) != FIRST_RELEASE:
+        fault = Fault("format", f'takes only "{FIRST_RELEASE}" as {STORED_BY}', "remove it", STORED_BY)
+        context.report(fault, "the spec", tree)
 
 
 def _missing_parts(tree: Table) -> Iterator[Fault]:
@@ -90,9 +93,11 @@ def _hoist_strays(tree: Table, context: Context) -> None:
 def _is_stray(key: str, value: Any, section: str, tree: Table) -> bool:
     if key == "input":
         return "input" not in tree and "inputs" not in tree and isinstance(value, list | dict)
-    if section == "params" and key in _RECIPE_KEYS and isinstance(value, str | dict | list):
+    is_table = isinstance(value, dict | list) or (key in TYPED_KEYS and isinstance(value, str))
+    if section == "params" and key in RECIPE_KEYS and is_table:
         # As a param that nothing reads, it would leave the default in force without a word.
-        return key not in tree and key not in words_in(tree.without("name", "description"))
+        is_idle = key not in tree and key not in words_in(tree.without("name", "description"))
+        return is_idle and STORED_BY not in tree
     if not isinstance(value, list) or not any(isinstance(item, str | dict) for item in value):
         return False
     if key == "layers":
@@ -135,12 +140,9 @@ def read_axes(tree: Table, context: Context, resized: Mapping[int, int]) -> dict
     for name in table or ():
         assert table
         size, axes[name] = context.field(table, name, f"the axis {name}"), FAILED
-        if not name.isidentifier() or name in (BATCH_NAME, "i", "input", "prev", *context.scope.constants):
-            help = (
-                f"{BATCH_NAME} is the batch, which a sample's shape leaves out"
-                if name == BATCH_NAME
-                else None
-            )
+        is_taken = name in (BATCH_NAME, "i", "input", "prev") or name in context.scope.constants
+        if is_taken or not name.isidentifier():
+            help = f"{name} is the batch, which a sample's shape leaves out" if name == BATCH_NAME else None
             context.report(Fault("bad-name", f"cannot be called {name!r}", help, name), "an axis", table)
         elif type(size) is int and size > 0:
             axes[name] = axis(name, resized.get(size, size))

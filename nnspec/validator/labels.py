@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from nnspec.graph import Module
 from nnspec.spec import Table, limits
 from nnspec.spec.expressions import names_used
 from nnspec.validator.context import Context
@@ -25,6 +27,8 @@ class Labels:
         """Each layer's label with the name and type that edits gave it, and then as written."""
         self.is_written_in: dict[str, bool] = {}
         """For each named layer, whether it is there before any edit."""
+        self.is_repeat: dict[str, bool] = {}
+        """By path, for StoredSiblings alone."""
 
     def translate(self, labels: Iterable[Label]) -> Iterator[Label]:
         """From the model's paths to those that edits use."""
@@ -46,7 +50,7 @@ class Siblings:
         self._context = labels.context
         self.around = [label for path in enclosing(container) for label in labels.placed[path]]
         self._path = self.around[0][0] if self.around else ""
-        self.position = 0
+        self._position = 0
         """That of the next layer, in the list as written."""
 
     def read(self, written: Table) -> Label:
@@ -56,9 +60,9 @@ class Siblings:
             path = joined(self._path, str(name))
             self._labels.is_written_in[path] = is_there or self._labels.is_written_in.get(path, False)
         else:
-            path = joined(self._path, str(self.position)) if is_there else ""
+            path = joined(self._path, str(self._position)) if is_there else ""
         if is_there and not is_numbered(written):
-            self.position += 1
+            self._position += 1
         return path, self._type(written)
 
     def note(self, path: str, edited: Table, written: Label) -> None:
@@ -69,10 +73,18 @@ class Siblings:
             known = written[0] or joined(self._path, _NO_POSITION)
         self._labels.placed[path] = (known, self._type(edited)), written
 
-    def written_copies(self, written: Table) -> int:
-        """How many positions a repeat takes beyond the one that `read` gave it."""
+    def note_edit(self, written: Table, edited: Table, label: Label) -> None:
+        """A copy has had its edits, which moves no position."""
+
+    @contextmanager
+    def expanding(self, written: Table, edited: Table, label: Label) -> Iterator[None]:
+        """Numbered copies keep the positions that they had, whatever an edit makes of their repeat."""
         count = self._context.attempt(written.get("repeat"))
-        return count if type(count) is int and is_numbered(written) and self._is_there(written) else 0
+        has_copies = type(count) is int and is_numbered(written) and self._is_there(written)
+        after = self._position + (count if has_copies else 0)
+        yield
+        if any(edited.get(key) is not written.get(key) for key in ("name", "repeat")):
+            self._position = after
 
     def _type(self, table: Table) -> str:
         name = self._settled(table, "type")
@@ -101,3 +113,40 @@ class Siblings:
             if (path := joined(container, name)) in self._labels.is_written_in:
                 return self._labels.is_written_in[path]
         return not self._context.scope.is_left_out(name)
+
+
+class StoredSiblings(Siblings):
+    """As version 0.1.0 labelled them: below the edited model's path, and with no repeat around them."""
+
+    def __init__(self, labels: Labels, container: str, children: list[Module]) -> None:
+        super().__init__(labels, container)
+        self._path, self._children, self._removed = container, children, 0
+        outer = (path for path in enclosing(container) if not labels.is_repeat[path])
+        self.around = [(path, labels.placed[path][0][1]) for path in outer]
+
+    def read(self, written: Table) -> Label:
+        name = self._settled(written, "name")
+        if not isinstance(name, str):
+            is_there = "if" not in written or self._settled(written, "if")
+            takes_position = is_there and self._settled(written, "repeat") != 0
+            name = str(len(self._children) + self._removed) if takes_position else ""
+        return name and joined(self._path, name), self._type(written)
+
+    def note(self, path: str, edited: Table, written: Label) -> None:
+        super().note(path, edited, written)
+        self._labels.is_repeat[path] = "repeat" in edited
+
+    def note_edit(self, written: Table, edited: Table, label: Label) -> None:
+        def is_there(table: Table) -> bool:
+            attempt = self._context.attempt
+            return bool(attempt(table.get("if", True))) and attempt(table.get("repeat")) != 0
+
+        if label[0] and not is_numbered(edited) and is_there(written) and not is_there(edited):
+            self._removed += 1
+
+    @contextmanager
+    def expanding(self, written: Table, edited: Table, label: Label) -> Iterator[None]:
+        present = len(self._children)
+        yield
+        if len(self._children) == present:
+            self.note_edit(written, edited, label)

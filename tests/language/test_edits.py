@@ -123,11 +123,6 @@ def test_an_override_that_uses_a_later_param_survives_being_written(value):
         assert nnspec.summary(written(changed.to_toml())).outputs == {"0": ["N", 1, side, side]}
 
 
-def test_a_run_that_stored_its_params_out_of_order_opens():
-    written(nnspec.load(spec([4], linear("${w}"), params={"w": "${2 * k}", "k": 3})).to_toml(), "spec.toml")
-    assert widths(".") == {"0": 6}
-
-
 @pytest.mark.parametrize(("word", "count"), [("no", 1), ("OFF", 1), ("FALSE", 1), ("yes", 2)])
 def test_a_switch_is_not_set_to_text(word, count):
     source = spec([4], "Tanh", layer("ReLU", if_="${act}"), params={"act": True})

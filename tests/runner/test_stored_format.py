@@ -32,6 +32,19 @@ def test_it_opens_predicts_and_resumes():
     assert timeless(run.history) == [pytest.approx(row, abs=1e-5) for row in expected["history"]]
 
 
+def test_a_run_of_the_first_release_resumes_as_the_model_that_it_was(monkeypatch):
+    inner = {"type": "Sequential", "name": "body", "repeat": 1, "layers": ["Tanh"]}
+    layers = [{"type": "Linear", "out_features": 8}, "Tanh", inner, {"type": "Linear", "out_features": 3}]
+    edit = {"match": ["Tanh", "!body"], "type": "ELU"}
+    data = blobs(40)
+    whole = fit(spec(layers, edit=edit | {"match": "Tanh"}), data)
+    assert "stored_by" not in nnspec.load(whole.path).tree
+    monkeypatch.setattr("nnspec.runner.session.__version__", "0.1.0")
+    fit(spec(layers, edit=edit, stored_by="0.1.0"), data, out="old", epochs=1)
+    resumed = fit(spec(layers, edit=edit), data, out="old", resume=True)
+    assert timeless(resumed.history) == [pytest.approx(row, abs=1e-6) for row in timeless(whole.history)]
+
+
 if __name__ == "__main__":
     x, y = blobs(40)
     written = spec(

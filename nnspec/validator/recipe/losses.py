@@ -261,8 +261,9 @@ class _Term:
     def _formula(self, loss: Expr) -> LossTerm | None:
         entry = LAYERS.get(loss.type)
         assert entry
-        layer = entry(value=loss.value)
-        layer = layer.with_constants(self.context.constants(layer.references() or ()))
+        layer = self.context.with_constants(entry(value=loss.value))
+        if layer is None:
+            return None
         origin = self.table.origin_of("value")
         found = {name: self.context.value(name, loss.type, origin) for name in layer.references() or ()}
         inputs = {name: value for name, value in found.items() if value}

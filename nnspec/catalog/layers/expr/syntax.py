@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from nnspec.diagnostics import Fault
 from nnspec.spec import limits
+from nnspec.spec.expressions import NUMBERED, with_marked_numbers
 
 DEEPEST = 128
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "true": True, "false": False}
@@ -23,9 +24,6 @@ _ALLOWED = (
     *(ast.Subscript, ast.Slice, ast.Attribute, ast.Name, ast.Constant, ast.List, ast.Tuple),
     *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.Load),
 )
-# Python cannot read `parts.0`, so such a step of a path passes through its parser under this prefix.
-_NUMBERED = "__number_"
-_PATH = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)+")
 
 
 def bad_formula(reason: str, help: str | None = None) -> Fault:
@@ -42,10 +40,9 @@ def parse(text: str) -> ast.expr:
         "limit", f"has a formula more than {DEEPEST} operations deep", "split it in two", "value"
     )
     one_line = " ".join(re.sub("#.*", "", text).split())
-    source = _PATH.sub(lambda path: re.sub(r"\.(?=\d)", f".{_NUMBERED}", path[0]), one_line)
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source, mode="eval").body
+            tree = ast.parse(with_marked_numbers(one_line), mode="eval").body
     except (RecursionError, MemoryError):
         raise too_deep from None
     except (SyntaxError, ValueError) as error:
@@ -94,7 +91,7 @@ class _Plain(ast.NodeTransformer):
                 return owner
             if node.attr == "indices":
                 return ast.Call(ast.Name(f"arg{name}"), owner.args, owner.keywords)
-        step = node.attr.removeprefix(_NUMBERED)
+        step = node.attr.removeprefix(NUMBERED)
         if not isinstance(owner, ast.Name) or step.startswith("__"):
             raise bad_formula(f"reads .{step} in its formula", "a tensor has only .shape and .mT")
         if owner.id in _MODULES and step in CONSTANTS:
