@@ -84,19 +84,33 @@ def small_maps(program: Program) -> Changes:
             yield call, [with_traits(refined(call, "convolve_as_product"), Trait.MATMUL)]
 
 
-def few_channels(program: Program) -> Changes:
-    """convolutions of few channels on several pixels at once"""
+def _unstrided_convolutions(program: Program) -> Iterator[tuple[Call, Any]]:
     for call, layer in _plain_convolutions(program):
-        if pair(layer.stride) != (1, 1) or isinstance(layer.padding, str) or program.work(call) < _LEAST_WORK:
-            continue
-        pool, is_first = program.pool_after(call), first_input(call) in program.graph.inputs.values()
+        if (
+            pair(layer.stride) == (1, 1)
+            and not isinstance(layer.padding, str)
+            and program.work(call) >= _LEAST_WORK
+        ):
+            yield call, layer
+
+
+def few_outputs(program: Program) -> Changes:
+    """a first convolution with few filters and its max-pool as one, on four pixels at once"""
+    for call, layer in _unstrided_convolutions(program):
         # The fused kernel is slow to find its input's gradient, which the first layer need not.
+        pool, is_first = program.pool_after(call), first_input(call) in program.graph.inputs.values()
         if is_first and layer.out_channels < _VECTOR and pool and halves(pool):
             last = program.rectifier_after(pool) or pool
             fused = refined(call, "convolve_and_halve", rectified=last is not pool)
             yield from ((gone, []) for gone in (call, pool) if gone is not last)
             yield last, [with_traits(fused._replace(outputs={"": last.output}), Trait.VIEW)]
-        elif not is_first and layer.in_channels <= _VECTOR // 2 and pair(layer.kernel_size)[0] > 1:
+
+
+def few_inputs(program: Program) -> Changes:
+    """the gradient of a convolution's few input channels, for all rows of the filter at once"""
+    for call, layer in _unstrided_convolutions(program) if program.training else ():
+        is_inner = first_input(call) not in program.graph.inputs.values()
+        if is_inner and layer.in_channels <= _VECTOR // 2 and pair(layer.kernel_size)[0] > 1:
             yield call, [refined(call, few_inputs=True)]
 
 

@@ -29,7 +29,8 @@ REWRITES: dict[str, Callable[[Program], Changes]] = {
         mixed_precision,
         convolutions.fourier,
         convolutions.small_maps,
-        convolutions.few_channels,
+        convolutions.few_outputs,
+        convolutions.few_inputs,
         convolutions.idle_bias,
         convolutions.late_bias,
         rewrites.halving,
@@ -44,6 +45,8 @@ REWRITES: dict[str, Callable[[Program], Changes]] = {
 
 _ON_ANY_DEVICE = ("pool_first", "in_place")
 _ON_CUDA = (*_ON_ANY_DEVICE, "channels_last", "idle_bias", "late_bias")
+_FOR_WIDE_VECTORS = ("few_inputs", "halving", "narrow_norm")
+"""Without AVX-512, PyTorch's own kernels fill the vectors well enough, and are quicker."""
 _SHARE_FOR_GRAPHS = 1 / 8
 _WORTH_HALVING = {"cpu": 100_000_000, "cuda": 1_000_000_000}
 """Multiply-accumulates in a batch from which bf16 is clearly faster."""
@@ -167,4 +170,6 @@ def rewritten(program: Program, name: str) -> tuple[Program, list[str]]:
 
 
 def _fast_rewrites(device: torch.device) -> Iterable[str]:
-    return {"cpu": REWRITES, "cuda": _ON_CUDA}.get(device.type, _ON_ANY_DEVICE)
+    if device.type == "cpu":
+        return REWRITES.keys() - (() if hardware.has_wide_vectors() else _FOR_WIDE_VECTORS)
+    return _ON_CUDA if device.type == "cuda" else _ON_ANY_DEVICE

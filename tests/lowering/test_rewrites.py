@@ -69,7 +69,8 @@ CASES = {
     "late_bias": ([3, 8, 8], [conv(6), POOL, conv(5, bias=False), POOL, *HEAD]),
     "halving": ([3, 9, 7], [conv(8), POOL, *HEAD]),
     "fourier": ([24, 9, 8], [conv(24, kernel_size=5), "ReLU", conv(32, bias=False), POOL, *HEAD]),
-    "few_channels": (
+    "few_inputs": ([2, 9, 8], [conv(5), conv(7, kernel_size=[4, 2], padding=[2, 0]), conv(3), *HEAD]),
+    "few_outputs": (
         [2, 11, 12],
         [conv(5, kernel_size=[3, 4]), POOL, "ReLU", conv(7, padding=[2, 0]), *HEAD],
     ),
@@ -271,7 +272,9 @@ def test_mixed_precision_is_close_to_fp32_and_evaluates_in_fp32(name, device):
         assert torch.equal(evaluated, model(*inputs))
 
 
-@pytest.mark.parametrize("name", ["fourier", "few_channels", "narrow_norm", "halving", "recurrence"])
+@pytest.mark.parametrize(
+    "name", ["fourier", "few_outputs", "few_inputs", "narrow_norm", "halving", "recurrence"]
+)
 def test_a_rewrite_in_bf16_is_close_to_fp32(name):
     shape, layers = CASES[name]
     graph, inputs = graph_of(shape, layers, batch=2**17), [torch.randn(32, *shape)]

@@ -11,6 +11,8 @@ from torch.nn import functional as F
 
 from nnspec.lowering.kernels.narrow import convolve_few_inputs
 
+_NARROW = 16
+
 
 def convolve(
     layer: nn.Conv2d, x: Tensor, dtype: str = "float32", bias: str = "add", few_inputs: bool = False
@@ -21,6 +23,15 @@ def convolve(
     offset = None if offset is None else offset.to(kind)
     if few_inputs and x.requires_grad:
         return convolve_few_inputs(x, weight.to(kind), offset, layer.padding)
+    # For a narrow layer in fp32, oneDNN takes up to twice as long if it finds the bias's gradient too.
+    if (
+        offset is not None
+        and offset.requires_grad
+        and x.is_cpu
+        and kind is torch.float32
+        and x.shape[1] <= _NARROW
+    ):
+        return cast(Tensor, _WithBias.apply(layer._conv_forward(x, weight, offset.detach()), offset))
     return cast(Tensor, layer._conv_forward(x, weight.to(kind), offset))
 
 
@@ -47,6 +58,20 @@ def convolve_as_product(layer: nn.Conv2d, x: Tensor, dtype: str = "float32") -> 
 def add_bias(layer: nn.Conv2d, x: Tensor) -> Tensor:
     """After a max-pool a bias and its gradient cost a fraction."""
     return x + cast(Tensor, layer.bias).view(-1, 1, 1)
+
+
+class _WithBias(Function):
+    """Passes on images that hold a bias already, and gives that its gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bias: Tensor) -> Tensor:
+        ctx.mark_dirty(x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        # Whole images are added first, which fills the vectors however few the channels.
+        return gradient, gradient.permute(0, 2, 3, 1).sum(0).sum((0, 1))
 
 
 class _WithIdle(Function):

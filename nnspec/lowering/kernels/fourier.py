@@ -87,29 +87,30 @@ class _Convolve(Function):
         for part in ctx.pieces:
             filters = (of_filters[part] @ taps).view(-1, *weight.shape[:2])
             torch.bmm(waves[part], filters.mT, out=products[part])
-        ctx.save_for_backward(waves, taps, filters if len(ctx.pieces) == 1 else None)
-        ctx.window, ctx.dtypes = weight.shape[2:], (x.dtype, weight.dtype)
+        ctx.save_for_backward(waves, weight, filters if len(ctx.pieces) == 1 else None)
+        ctx.input_dtype = x.dtype
         result = _channels_last(of_result.images(products), dtype)
         return result if bias is None else result.add_(bias.to(dtype).view(-1, 1, 1))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        waves, taps, kept = ctx.saved_tensors
+        waves, weight, kept = ctx.saved_tensors
         of_input, of_filters, of_result = ctx.transforms
         wants_x, wants_weight, wants_bias, *_ = ctx.needs_input_grad
         products, of_x, of_weight = of_result.waves(gradient), None, None
-        channels = gradient.shape[1], waves.shape[2]
+        channels, window = weight.shape[:2], weight.shape[2:]
         if wants_weight:
             total: Any = None
             for part in ctx.pieces:
                 share = of_filters[part].mT @ (products[part].mT @ waves[part]).flatten(1)
                 total = share if total is None else total.float().add_(share.float())
-            of_weight = total.view(*ctx.window, *channels).permute(2, 3, 0, 1)
-            of_weight = _channels_last(of_weight, ctx.dtypes[1])
+            of_weight = total.view(*window, *channels).permute(2, 3, 0, 1)
+            of_weight = _channels_last(of_weight, weight.dtype)
         if wants_x:
             of_waves = torch.empty_like(waves)
+            taps = _pixels_first(weight, waves.dtype) if kept is None else None
             for part in ctx.pieces:
                 filters = (of_filters[part] @ taps).view(-1, *channels) if kept is None else kept
                 torch.bmm(products[part], filters, out=of_waves[part])
-            of_x = _channels_last(of_input.images(of_waves), ctx.dtypes[0])
+            of_x = _channels_last(of_input.images(of_waves), ctx.input_dtype)
         return of_x, of_weight, gradient.sum((0, 2, 3)) if wants_bias else None, None
