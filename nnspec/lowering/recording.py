@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nnspec.lowering.kernels.products import quickest
@@ -19,7 +20,7 @@ _MOST_OPERATIONS = 20_000
 class Variable(NamedTuple):
     """A tensor of the step, known by its memory, since autograd hands on copies of the objects."""
 
-    storage: StorageWeakRef
+    storage: int
     offset: int
     layout: tuple[torch.Size, tuple[int, ...], torch.dtype]
 
@@ -41,7 +42,10 @@ class Recorder(TorchDispatchMode):
         self.is_faithful = True
         """Whether the operations would also be right for other values."""
         self._made: set[Variable] = set()
-        self._storages: set[StorageWeakRef] = set()
+        self._storages: set[int] = set()
+        # Addresses are used again, and holding on to a storage would raise the step's memory.
+        self._numbers: WeakKeyDictionary[torch.UntypedStorage, int] = WeakKeyDictionary()
+        self._next_number = count()
         self.inputs = self._note_made(inputs)
 
     @classmethod
@@ -93,6 +97,5 @@ class Recorder(TorchDispatchMode):
         if x.layout != torch.strided or x.is_conj() or x.is_neg():
             self.is_faithful = False
             return None
-        return Variable(
-            StorageWeakRef(x.untyped_storage()), int(x.storage_offset()), (x.shape, x.stride(), x.dtype)
-        )
+        storage = self._numbers.setdefault(x.untyped_storage(), next(self._next_number))
+        return Variable(storage, int(x.storage_offset()), (x.shape, x.stride(), x.dtype))
