@@ -63,11 +63,7 @@ class _Matching:
         for need in own:
             self._assign(need, self._named(need))
         if label := self._frame.find_like("label"):
-            # Even a model without a use for labels must not get them among its features.
-            targets = [need for need in own if not need.is_input and need.name not in self._found]
-            if len(targets) == 1 and label in self._free:
-                self._assign(targets[0], [label])
-            self._set_aside.add(label)
+            self._place_label(label, [need for need in own if not need.is_input])
         for need in own:
             self._assign(need, self._by_kind(need) if need.is_input and need.name not in self._found else [])
         for need in sorted(own, key=lambda need: need.is_input):
@@ -78,6 +74,16 @@ class _Matching:
         if unused := self._free:
             self._job.log.note(f"{self._frame.title}: no field uses {listing(unused)}")
         return self._found
+
+    def _place_label(self, column: str, targets: list[Need]) -> None:
+        """Even a model without a use for labels must not get them among its features."""
+        lacking = [need for need in targets if need.name not in self._found]
+        if len(lacking) == 1 and column in self._free:
+            self._assign(lacking[0], [column])
+        elif targets and column in self._free:
+            reason = "whose name marks a target; a field that lists it in `column` takes it"
+            self._job.log.note(f"{self._frame.title}: left out the column {column}, {reason}")
+        self._set_aside.add(column)
 
     def _assign(self, need: Need, columns: list[str]) -> None:
         if columns:

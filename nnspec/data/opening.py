@@ -24,7 +24,7 @@ from nnspec.data.partners import Partners
 from nnspec.data.sources import Reader, held_out, name_of
 from nnspec.data.split import Split
 from nnspec.data.splitting import split_off
-from nnspec.data.storage import Array, data_folder
+from nnspec.data.storage import Array, data_folder, expanded
 from nnspec.diagnostics import DataError
 from nnspec.graph import Graph
 from nnspec.runfolder.folder import Manifest
@@ -52,6 +52,10 @@ class Data:
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "val": self.val, "test": self.test}
         return {name: split for name, split in named.items() if split}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(self.splits.get(name, ())) for name in ("train", "val", "test")}
 
     @cached_property
     def codec(self) -> Codec:
@@ -177,9 +181,7 @@ def _own_source(job: Job, spec: Spec) -> str | Path:
     if (written := job.settings.source) is None:
         advice = f"give --data with a folder, a file or a name such as {SAMPLE}, or set source in [data]"
         raise DataError(f"{spec.name} names no data; {advice}")
-    return (
-        known_name(written) or folder_of(spec.tree["data"].origin_of("source")) / Path(written).expanduser()
-    )
+    return known_name(written) or folder_of(spec.tree["data"].origin_of("source")) / expanded(written)
 
 
 def _title(source: Any) -> str:

@@ -49,18 +49,15 @@ class Preview:
         self._batch = data.train.batch(self._indices, seed)
 
     def facts(self) -> dict[str, Any]:
-        splits = self._data.splits
         labelled = next((coder for coder in self._coders.values() if coder.classes), None)
         return {
             "source": self._data.source,
-            "samples": {
-                name: len(splits[name]) if name in splits else 0 for name in ("train", "val", "test")
-            },
+            "samples": self._data.sizes,
             "fields": {name: self._field(name, value) for name, value in self._batch.items()},
             "classes": labelled.classes if labelled else None,
             "class_counts": {
                 name: _class_counts(labelled, split)
-                for name, split in splits.items()
+                for name, split in self._data.splits.items()
                 if isinstance(labelled, Classes)
             },
             "augment": [step.type for step in self._split.steps],
@@ -142,7 +139,7 @@ def _sheet(samples: list[list[Image.Image]], captions: list[str]) -> Image.Image
     for index, (pictures, caption) in enumerate(zip(samples, captions, strict=True)):
         left, top = _GAP + index % across * (width + _GAP), _GAP + index // across * (height + _GAP)
         text = printable(caption)[:200]
-        while draw.textlength(text, font) > width:
+        while text != "..." and draw.textlength(text, font) > width:
             text = f"{text.removesuffix('...')[:-1]}..."
         draw.text((left, top + height - _LINE + 2), text, "black", font)
         for picture, size in zip(pictures, sizes, strict=True):

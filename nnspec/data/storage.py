@@ -118,7 +118,11 @@ def writing_prepared() -> Iterator[None]:
 
 def data_folder(given: str | os.PathLike[str] | None) -> Path:
     """Where the known data sets live."""
-    return Path(given or os.environ.get("NNSPEC_DATA") or _user_cache()).expanduser()
+    return expanded(given or os.environ.get("NNSPEC_DATA") or _user_cache())
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's version raises for a name such as ~$a.csv
 
 
 def cache_folder(name: str) -> Path | None:

@@ -231,12 +231,8 @@ class _Session:
             Scorer(state.network, split, self._metrics, self._data.codec, self._randomness) if split else None
         )
 
-    def _sizes(self) -> dict[str, int]:
-        parts = {"train": self._data.train, "val": self._data.val, "test": self._data.test}
-        return {name: len(split) if split else 0 for name, split in parts.items()}
-
     def _introduce(self, folder: RunFolder, state: TrainingState, chosen: Plan) -> None:
-        sizes = ", ".join(f"{size:,} {name}" for name, size in self._sizes().items() if size)
+        sizes = ", ".join(f"{size:,} {name}" for name, size in self._data.sizes.items() if size)
         devices = f"{self._world.size} x {self._device.type}" if self._world.size > 1 else self._device
         self._console.say(
             f"{self._graph.name}: {self._graph.parameter_count:,} parameters on {devices} "
@@ -264,7 +260,7 @@ class _Session:
         return {
             "name": self._graph.name,
             "data": self._data.source or "data from Python",
-            "samples": self._sizes(),
+            "samples": self._data.sizes,
             "parameters": self._graph.parameter_count,
             "device": str(self._device),
             "processes": self._world.size,

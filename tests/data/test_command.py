@@ -56,3 +56,8 @@ def test_a_table_is_shown_in_its_own_units_and_its_labels_stay_text():
     summary.save("grid.png")
     with pytest.raises(DataError, match=r"name a .png"):
         summary.save("t.csv")
+
+
+def test_the_grid_shows_pictures_that_are_narrower_than_any_caption():
+    nnspec.inspect_data(dense([1, 900, 1], **RAW), (np.full((1, 900, 1), 55, np.uint8), [0])).save("grid.png")
+    assert Image.open("grid.png").getpixel((9, 40)) == (55, 55, 55)

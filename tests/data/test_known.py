@@ -158,6 +158,7 @@ def test_cifar100_uses_the_fine_labels():
 @pytest.mark.parametrize("packed", [False, True])
 def test_torchvisions_layout_is_read_where_it_lies(packed):
     folder = idx_folder("sets/FashionMNIST/raw", packed)
+    (folder / "._train-images-idx3-ubyte").write_text("as macOS leaves it in a copy")
     before = sorted(folder.iterdir())
     data = opened(dense([1, 8, 8], 10, **RAW), "fashion-mnist", data_dir="sets")
     assert labels_of(data, data.test)[:3] == ["T-shirt/top", "Trouser", "Pullover"]

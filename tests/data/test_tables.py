@@ -1,4 +1,5 @@
 import gzip
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 from nnspec.data import open_scored
+from nnspec.data.sources import table
 from nnspec.diagnostics import DataError
 from tests.data.support import (
     RAW,
@@ -227,3 +229,38 @@ def test_columns_can_be_ignored_or_taken_for_categories():
     data = opened(spec, write("t.csv", "doors,b,empty,label\n2,7,,x\n4,8,,y\n5+,9,,y\n"))
     assert torch.equal(everything(data.train)["input"], torch.eye(3))
     assert noted(data, "empty (empty)")
+
+
+def test_a_column_that_is_named_like_a_target_is_not_dropped_without_a_word():
+    spec = tabular(2, label={"type": "category", "column": "survived"}, **RAW)
+    data = opened(spec, write("t.csv", "age,class,survived\n20,First,1\n30,Third,0\n"))
+    assert everything(data.train)["input"].tolist() == [[20], [30]]
+    assert noted(data, "left out the column class")
+
+
+def test_values_that_differ_only_in_letter_case_are_named():
+    data = opened(tabular(3, **RAW), write("t.csv", "sex,label\nmale,a\nMALE,A\nfemale,b\n"))
+    assert noted(data, "sex has values that differ only in letter case, and are kept apart: MALE, male")
+    assert noted(data, "label has values that differ only in letter case, and are kept apart: A, a")
+
+
+@pytest.mark.parametrize("names", [("train.1.csv", "train.2.csv"), ("train.csv", "train.txt")])
+def test_two_files_for_one_part_are_refused(names):
+    for name in names:
+        write(f"parts/{name}", CLEAN)
+    with pytest.raises(DataError, match=f"{names[0]} and {names[1]} .* the train part"):
+        opened(tabular(3), "parts")
+
+
+def test_a_name_that_begins_with_a_tilde_is_a_file():
+    assert len(opened(tabular(3, **RAW), write("~$t.csv", CLEAN)).train) == 3
+
+
+def test_damage_deep_in_a_large_parquet_file_is_named(monkeypatch):
+    monkeypatch.setattr(table, "_SMALL_FILE", 0)
+    pl.DataFrame({"a": np.arange(999) / 7, "label": np.arange(999) % 2}).write_parquet("quotes.parquet")
+    whole = Path("quotes.parquet").read_bytes()
+    spec = tabular(2, **RAW)
+    spec["data"]["fields"]["input"]["column"] = "a"
+    with pytest.raises(DataError, match="cannot be read as a table"):
+        opened(spec, write("quotes.parquet", whole[:4] + bytes(200) + whole[204:]))

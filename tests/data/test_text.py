@@ -133,3 +133,9 @@ def test_a_ctc_target_that_cannot_fit_is_refused_by_name():
         opened(READER, write("t.csv", "file,label\na.png,12\na.png,111\n"))
     with pytest.raises(DataError, match=r"data\[1\]: label has 5 symbols"):
         opened(READER, (noise(2, 4, 4), [[1], [1, 2, 1, 2, 1]]))
+
+
+def test_a_small_max_vocab_keeps_the_start_and_the_end():
+    spec = embedded(4, target="input.next", fields={"input": {"type": "text", "max_vocab": 3}}, **RAW)
+    data = opened(spec, write("t.csv", "text\na b\nb c\n"))
+    assert everything(data.train)["input.next"][0, :3].tolist() == [3, 3, 2]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from nnspec.data.feeds import Feed
 from nnspec.data.fields.base import Coder, room
 from nnspec.data.frame import MISSING_MARKS, Frame, Labels, Part
-from nnspec.data.log import counted, listing, quoted
+from nnspec.data.log import Log, counted, listing, quoted
 from nnspec.data.storage import Array, chunk_length, collect
 from nnspec.diagnostics import DataError
 
@@ -50,6 +51,13 @@ def positions(names: Sequence[str], known: Sequence[str]) -> Array:
     for name, position in exact.items():
         alike[loose(name)] = -1 if loose(name) in alike else position
     return np.array([exact.get(name, alike.get(loose(name), -1)) for name in names], np.int64)
+
+
+def note_case_twins(column: str, names: Sequence[str], log: Log) -> None:
+    """They may be slips, or codes such as m and M."""
+    counts = Counter(name.casefold() for name in names)
+    if twins := [name for name in in_order(names) if counts[name.casefold()] > 1]:
+        log.note(f"{column} has values that differ only in letter case, and are kept apart: {listing(twins)}")
 
 
 class ClassCoder(Coder):
@@ -184,10 +192,7 @@ class Classes(ClassCoder):
             names = self._inherited_order(labels.names) or list(labels.names)
             self.state |= {"classes": names, "found": len(found), "numbered": names == list(labels.names)}
             return len(names)
-        if len({name.casefold() for name in found}) < len(found):
-            self.job.log.note(
-                f"some classes differ only in letter case, and are kept apart: {listing(found)}"
-            )
+        note_case_twins(self.name, found, self.job.log)
         return self._name_classes(found)
 
     def encode(self, frame: Frame) -> Mapping[str, Feed]:

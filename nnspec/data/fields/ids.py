@@ -11,7 +11,7 @@ from torch import Tensor
 from nnspec.catalog.data import NEXT
 from nnspec.data.feeds import Feed
 from nnspec.data.fields.base import Coder, room
-from nnspec.data.fields.classes import in_order, positions
+from nnspec.data.fields.classes import in_order, note_case_twins, positions
 from nnspec.data.frame import MISSING_MARKS, PADDING, Frame, Labels, Part
 from nnspec.data.log import Log, listing, quoted
 from nnspec.data.needs import Need
@@ -19,8 +19,10 @@ from nnspec.data.storage import Array, chunks, collect
 from nnspec.diagnostics import DataError
 
 
-def learn_levels(part: Part, column: str) -> list[str]:
-    return in_order(part.frame.labels(column).without(MISSING_MARKS).seen(part.rows))
+def learn_levels(part: Part, column: str, log: Log) -> list[str]:
+    levels = in_order(part.frame.labels(column).without(MISSING_MARKS).seen(part.rows))
+    note_case_twins(column, levels, log)
+    return levels
 
 
 def level_positions(labels: Labels, levels: Sequence[str], column: str, log: Log) -> Array:
@@ -73,7 +75,7 @@ class Categories(Coder):
         self.state["levels"] = (
             self.inherited["levels"]
             if self.inherit_columns(part.frame)
-            else [learn_levels(part, column) for column in self.columns(part.frame)]
+            else [learn_levels(part, column, self.job.log) for column in self.columns(part.frame)]
         )
         return self._count
 

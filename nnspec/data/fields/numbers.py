@@ -84,7 +84,8 @@ class Numbers(Coder):
         inherited = self.inherited if self.inherit_columns(part.frame) else {}
         frame, columns, need = part.frame, self.columns(part.frame), self.need
         levels = inherited.get("levels") or [
-            learn_levels(part, name) if self._is_category(frame, name) else None for name in columns
+            learn_levels(part, name, self.job.log) if self._is_category(frame, name) else None
+            for name in columns
         ]
         if one_hot := [f"{name} ({len(own)})" for name, own in zip(columns, levels, strict=True) if own]:
             self.job.log.note(f"{self.name} has one feature for each value of {listing(one_hot)}")

@@ -104,8 +104,9 @@ class Text(Coder):
                 advance(1)
         common = [token for token, count in counts.items() if count >= settings.min_count]
         common.sort(key=lambda token: (-counts[token], token))
-        tokens = [START, END, *common] if self.is_framed else common
-        self.state["tokens"] = tokens[: max(0, settings.max_vocab - 2)] if settings.max_vocab else tokens
+        marks = [START, END] if self.is_framed else []
+        most = max(0, settings.max_vocab - 2 - len(marks)) if settings.max_vocab else None
+        self.state["tokens"] = marks + common[:most]
         if self.inherited:
             self._inherit_tokens(counts)
         return len(self.state["tokens"]) + 2

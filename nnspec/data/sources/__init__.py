@@ -20,6 +20,7 @@ from nnspec.data.sources.archives import keyed_parts, npy_parts, npz_parts
 from nnspec.data.sources.binary import cifar_parts, idx_parts
 from nnspec.data.sources.datasets import positional, read_dataset
 from nnspec.data.sources.known import open_known
+from nnspec.data.storage import expanded
 from nnspec.diagnostics import DataError, closest
 
 _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
@@ -36,10 +37,9 @@ class Reader(NamedTuple):
 
     def read(self, source: Any) -> Parts:
         if isinstance(source, str | os.PathLike):
-            name = name_of(source)
-            return (
-                open_known(name, self.data_folder, self.log) if name in DATASETS else self._path(Path(source))
-            )
+            if (name := name_of(source)) in DATASETS:
+                return open_known(name, self.data_folder, self.log)
+            return self._path(expanded(source))
         if isinstance(source, DataLoader):
             self.log.note("the DataLoader's Dataset is used; the spec sets the batches")
             return self.read(source.dataset)
@@ -80,7 +80,6 @@ class Reader(NamedTuple):
         return next(iter(parts.values()))()
 
     def _path(self, path: Path) -> Parts:
-        path = path.expanduser()
         name = path.name.lower()
         if path.is_dir():
             return self._folder(path)
@@ -133,16 +132,16 @@ class Reader(NamedTuple):
     def _named_parts(self, files: Sequence[Path], inner: Sequence[Path]) -> dict[str, Path]:
         """train/, val/ and test/, or files of these names. A table wins over the folder of its images."""
         readable = [path for path in files if path.name.lower().endswith((*_TABLES, *_TEXTS, ".npz"))]
-        named = {part: path for path in (*inner, *readable) if (part := part_name(path.name.split(".")[0]))}
-        others = [path for path in inner if not part_name(path.name)]
-        if any(path.is_file() for path in named.values()):
-            return {part: path for part, path in named.items() if path.is_file()}
+        if named_files := _by_part(readable):
+            return named_files
+        named = [path for path in inner if _part_of(path)]
+        others = [path for path in inner if not _part_of(path)]
         # Among bus/ and car/, a train/ that holds no folders is a class.
-        if others and not any(path.is_dir() for part in named.values() for path in folders.entries(part)):
+        if others and not any(path.is_dir() for part in named for path in folders.entries(part)):
             return {}
-        if named and others:
+        if others:
             self.log.note(f"left out {listing(others)}: only the train, val and test folders are read")
-        return named
+        return _by_part(named)
 
     def _by_split_column(self, table: Frame) -> Parts:
         column = table.find("split")
@@ -166,7 +165,20 @@ def held_out(parts: Parts) -> Part:
 def name_of(source: str | os.PathLike[str]) -> str:
     """A known data set's name, or an absolute path. A bare name is a path only where no data set has it."""
     known = known_name(source) if isinstance(source, str) else None
-    return known or str(Path(source).expanduser().absolute())
+    return known or str(expanded(source).absolute())
+
+
+def _part_of(path: Path) -> str | None:
+    return part_name(path.name.split(".")[0])
+
+
+def _by_part(paths: Sequence[Path]) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in paths:
+        if (part := _part_of(path)) and found.setdefault(part, path) != path:
+            both = f"{found[part].name} and {path.name} in {path.parent}"
+            raise DataError(f"{both} are both named as the {part} part; join them, or rename one")
+    return found
 
 
 def _is_list_of_samples(source: Any) -> bool:

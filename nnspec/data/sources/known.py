@@ -15,6 +15,7 @@ from nnspec.catalog.datasets import DATASETS, SAMPLE, KnownData
 from nnspec.data.frame import Parts
 from nnspec.data.log import Log
 from nnspec.data.sources.binary import cifar_parts, idx_parts
+from nnspec.data.sources.folders import entries
 from nnspec.diagnostics import DataError
 from nnspec.drafts import discard_abandoned, drafting
 
@@ -28,7 +29,7 @@ _CLASS_NAMES = "fine_label_names.txt"
 def open_known(name: str, root: Path, log: Log) -> Parts:
     known = DATASETS[name]
     folder = _PACKAGED if name == SAMPLE else _local(known, root) or _download(name, root, log)
-    return cifar_parts(folder) if known.archive else idx_parts(sorted(folder.iterdir()), known.classes)
+    return cifar_parts(folder) if known.archive else idx_parts(entries(folder), known.classes)
 
 
 def lies_in(source: str, root: Path) -> bool:

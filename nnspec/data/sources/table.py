@@ -87,7 +87,8 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        if "malformed" in str(error) or "quot" in str(error):
+        is_text = path.suffix.lower() in (".csv", ".tsv", ".gz")
+        if is_text and ("malformed" in str(error) or "quot" in str(error)):
             raise _stray_quote(read_layout(path)) from error
         raise DataError(f"{path} cannot be read as a table: {str(error).splitlines()[0]}") from error
 
@@ -213,8 +214,9 @@ class Table(Frame):
             yield np.concatenate(arrays, 1, dtype=np.float64)
             return
         values = self._rows.select(self._number(name).alias(str(index)) for index, name in enumerate(columns))
-        for batch in values.collect_batches(chunk_size=chunk_length(2 * len(columns))):
-            yield batch.to_numpy(order="c", writable=True)
+        with _reading(Path(self.title)):
+            for batch in values.collect_batches(chunk_size=chunk_length(2 * len(columns))):
+                yield batch.to_numpy(order="c", writable=True)
 
     def _number(self, column: str) -> pl.Expr:
         if self._types[column].is_numeric():
@@ -239,7 +241,7 @@ class Table(Frame):
         place, value = self._first(column, is_ambiguous(self._quantity(column)))
         if "." in value and self._separator != ";":
             return "."
-        advice = "say which mark is the decimal one with --set data.decimal=. or --set data.decimal=,"
+        advice = "drop the mark or add a fourth decimal, or train with --set data.decimal=. (or =,)"
         raise DataError(f"{place}: {column} is {quoted(value)}, which may be thousands or decimals; {advice}")
 
     @property
