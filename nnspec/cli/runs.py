@@ -121,7 +121,7 @@ def evaluate(
 def predict(
     run: RunPath,
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Images, folders, tables, arrays or texts.")
+        list[str], typer.Argument(metavar="FILE", help="Images, folders, tables, arrays or texts.")
     ],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .json to write.")] = None,
     length: Annotated[

@@ -15,7 +15,7 @@ from nnspec.data.feeds import Feed
 from nnspec.data.fields import CODERS, Classes, Coder, Job, Text
 from nnspec.data.frame import Frame
 from nnspec.data.inputs import Inputs
-from nnspec.data.log import Log
+from nnspec.data.log import Log, listing
 from nnspec.data.needs import Need
 from nnspec.data.sources import Reader
 from nnspec.data.split import Split
@@ -29,6 +29,8 @@ Forward = Callable[[Mapping[str, Tensor]], Sequence[Tensor]]
 
 
 def restore(job: Job, learned: Mapping[str, Any]) -> Job:
+    if lost := learned["fields"].keys() - job.needs.keys():
+        raise DataError(f"the run was trained with {listing(sorted(lost))}, which its spec no longer has")
     job.coders = {name: CODERS[state["type"]](name, job, state) for name, state in learned["fields"].items()}
     return job
 

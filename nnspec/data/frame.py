@@ -114,6 +114,10 @@ class Frame(ABC):
     def is_empty(self, column: str) -> bool:
         return False
 
+    def unit(self, column: str) -> str | None:
+        """What follows the number in each of its cells."""
+        return None
+
     def texts(self, column: str) -> list[str]:
         names, codes, _ = self.labels(column)
         return [names[code] if code >= 0 else "" for code in codes.tolist()]

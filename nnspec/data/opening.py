@@ -21,7 +21,7 @@ from nnspec.data.frame import Frame, Part, Parts
 from nnspec.data.log import Log, counted, listing
 from nnspec.data.matching import match_fields, partner_column
 from nnspec.data.partners import Partners
-from nnspec.data.sources import Reader, held_out, name_of
+from nnspec.data.sources import Reader, name_of
 from nnspec.data.split import Split
 from nnspec.data.splitting import split_off
 from nnspec.data.storage import Array, data_folder, expanded
@@ -136,9 +136,9 @@ def open_scored(
     """The source's test part, else its validation part, else all of it but what that run trained on."""
     job = restore(Job(graph, Log(progress)), learned)
     with explaining_files():
-        parts = _read(job, source, data_dir)
-        whole = _encode(job, {"test": _with_targets(job, _require_samples(held_out(parts)))})["test"]
-        if trained_on is None or parts.keys() != {"train"} or not isinstance(source, str | os.PathLike):
+        name, part = _scored_part(job, _read(job, source, data_dir))
+        whole = _encode(job, {"test": _with_targets(job, part)})["test"]
+        if trained_on is None or name != "train" or not isinstance(source, str | os.PathLike):
             return whole
         splits = _divided_again(job, whole, _split_seed(job, learned, graph.recipe.train.seed))
     title = _title(source)
@@ -156,6 +156,14 @@ def open_scored(
         return held
     job.log.note(f"the run trained on all of {title}, so this does not show how it does on new samples")
     return whole
+
+
+def _scored_part(job: Job, available: Parts) -> tuple[str, Part]:
+    *preferred, last = (name for name in ("test", "val", "train") if name in available)
+    for name in preferred:
+        if part := _labelled_part(job, available, name):
+            return name, part
+    return last, _require_samples(available[last]())
 
 
 def _divided_again(job: Job, whole: Split, seed: int) -> dict[str, Split]:
@@ -224,13 +232,9 @@ def _divide(job: Job, train: Part, available: Parts, seed: int) -> dict[str, Par
     parts = {"train": _with_targets(job, train)}
     for name in ("test", "val"):
         share = job.settings.test_split if name == "test" else job.settings.val_split
-        own = _require_samples(available[name]()) if name in available else None
-        if own and not _is_labelled(job, own):
-            job.log.note(f"{own.frame.title} has no labels, so it is not scored; `nnspec predict` takes it")
-        elif own:
+        if name in available and (own := _labelled_part(job, available, name)):
             parts[name] = _with_targets(job, own)
-            continue
-        if share:
+        elif share:
             parts["train"], held = split_off(parts["train"], share, _strata(job, train.frame), seed, name)
             if held:
                 parts[name] = held
@@ -239,14 +243,19 @@ def _divide(job: Job, train: Part, available: Parts, seed: int) -> dict[str, Par
     return {name: parts[name] for name in ("train", "val", "test") if name in parts}
 
 
-def _is_labelled(job: Job, part: Part) -> bool:
+def _labelled_part(job: Job, available: Parts, name: str) -> Part | None:
+    part = _require_samples(available[name]())
+
     def has_values(coder: Coder) -> bool:
         if not coder.has_columns(part.frame):
             return False
         gaps = coder.missing(part.frame)
         return gaps is None or not gaps[part.rows].all()
 
-    return not _targets(job) or any(map(has_values, _targets(job)))
+    if not _targets(job) or any(map(has_values, _targets(job))):
+        return part
+    job.log.note(f"{part.frame.title} has no labels, so it is not scored; `nnspec predict` takes it")
+    return None
 
 
 def _strata(job: Job, frame: Frame) -> Array | None:

@@ -76,6 +76,9 @@ def test_naming_the_training_data_scores_what_was_held_out():
     write("new.csv", "x,label\n" + "1,a\n3,b\n" * 9)
     assert [samples(f"--data {name}.csv") for name in ("rows", "copy", "new")] == [2, 2, 18]
     assert samples("--data rows.csv --all") == 18
+    write("contest/train.csv", Path("rows.csv").read_text())
+    write("contest/test.csv", "x\n1\n")
+    assert [samples("--data contest"), samples("--data contest --all")] == [2, 18]
     write("rows.csv", Path("rows.csv").read_text() + "5,a\n")
     with pytest.raises(DataError, match=r"has changed since.*--all"):
         samples("--data rows.csv")

@@ -264,3 +264,11 @@ def test_damage_deep_in_a_large_parquet_file_is_named(monkeypatch):
     spec["data"]["fields"]["input"]["column"] = "a"
     with pytest.raises(DataError, match="cannot be read as a table"):
         opened(spec, write("quotes.parquet", whole[:4] + bytes(200) + whole[204:]))
+
+
+def test_new_rows_must_be_in_the_unit_of_training():
+    data = opened(tabular(2, **RAW), write("t.csv", "weight,label\n1200 g,a\n30 g,b\n"))
+    for cell in ("50", "50g", "50 G"):
+        assert encoded(data, write("new.csv", f"Weight\n{cell}\n")).tolist() == [[50]]
+    with pytest.raises(DataError, match="weight is in kg, but was in g"):
+        encoded(data, write("new.csv", "Weight\n1.2 kg\n"))

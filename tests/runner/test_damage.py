@@ -72,6 +72,12 @@ def test_no_changed_value_goes_unnoticed(run, name):
     assert nnspec.load_run("run").history == run.history
 
 
+def test_a_spec_that_is_cut_off_before_its_loss_is_refused(run):
+    text = (run.path / "spec.toml").read_text()
+    (run.path / "spec.toml").write_text(text[: text.index("loss")].removesuffix("["))
+    assert_named("trained with label", ["eval", "predict"])
+
+
 def test_what_another_run_learned_is_refused(run):
     other = fit(spec(), "table.csv", out="other")
     shutil.copy(other.path / "data.json", run.path)

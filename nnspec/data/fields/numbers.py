@@ -14,7 +14,7 @@ from nnspec.catalog.data import Number
 from nnspec.data.feeds import Feed
 from nnspec.data.fields.base import Coder, Job
 from nnspec.data.fields.ids import learn_levels, level_positions
-from nnspec.data.frame import Frame, Part
+from nnspec.data.frame import Frame, Part, canonical
 from nnspec.data.log import counted, listing
 from nnspec.data.needs import UNBOUNDED, Need
 from nnspec.data.storage import Array, chunk_length, chunks, collect
@@ -90,6 +90,8 @@ class Numbers(Coder):
         if one_hot := [f"{name} ({len(own)})" for name, own in zip(columns, levels, strict=True) if own]:
             self.job.log.note(f"{self.name} has one feature for each value of {listing(one_hot)}")
         self.state |= {"levels": levels, "is_array": self._is_array(frame)}
+        if units := self._units(frame):
+            self.state["units"] = units
         shape = self._found_shape(frame)
         if len(shape) == 1 and need.channels_first and shape[0] == need.size and not one_hot:
             shape = need.shape
@@ -126,6 +128,10 @@ class Numbers(Coder):
         return (
             dict(zip(columns, levels, strict=True)) if len(columns) == len(levels) else dict.fromkeys(columns)
         )
+
+    def _units(self, frame: Frame) -> dict[str, str]:
+        numeric = (name for name, own in self._levels(frame).items() if own is None)
+        return {canonical(name): unit for name in numeric if (unit := frame.unit(name))}
 
     def _widths(self, frame: Frame) -> list[int]:
         def width(name: str) -> int:
@@ -199,6 +205,9 @@ class Numbers(Coder):
         return np.concatenate([np.isnan(rows).any(1) for rows in self._rows(frame)])
 
     def encode(self, frame: Frame) -> Mapping[str, Feed]:
+        for column, unit in self._units(frame).items():
+            if (learned := self.state.get("units", {}).get(column, unit)).casefold() != unit.casefold():
+                raise DataError(f"{frame.title}: {column} is in {unit}, but was in {learned} in training")
         return {self.name: Feed(collect(self._scaled(frame), len(frame)), self.need.dtype)}
 
     def _scaled(self, frame: Frame) -> Iterator[Array]:

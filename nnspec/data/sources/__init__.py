@@ -158,7 +158,7 @@ class Reader(NamedTuple):
 
 
 def held_out(parts: Parts) -> Part:
-    """What to score or to predict: the test part, else the validation part, else all."""
+    """What to predict: the test part, else the validation part, else all."""
     return next(parts[name] for name in ("test", "val", "train") if name in parts)()
 
 

@@ -267,6 +267,10 @@ class Table(Frame):
     def is_empty(self, column: str) -> bool:
         return not self._filled.get(column, True)
 
+    def unit(self, column: str) -> str | None:
+        unit = self._units.get(column) if column in self._tallies else None
+        return unit and unit.strip()
+
     def find_like(self, name: str) -> str | None:
         # Names such as x and y are ordinary features in a table.
         return next(filter(None, map(self.find, _LABEL_NAMES if name == "label" else [name])), None)
