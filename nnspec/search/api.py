@@ -13,7 +13,8 @@ from nnspec.diagnostics import RunError
 from nnspec.runner.console import Console
 from nnspec.search.folder import TERMS, SweepFolder
 from nnspec.search.results import Sweep
-from nnspec.spec import SpecLike, load
+from nnspec.spec import Spec, SpecLike, load
+from nnspec.spec.stored import as_stored
 from nnspec.validator import resolve, validate
 from nnspec.validator.sweep import sweep_settings
 
@@ -44,6 +45,17 @@ def sweep(
         out, resume = spec, True
     loaded = load(spec, {**(set or {}), **({} if trials is None else {"sweep.trials": trials})})
     loaded = with_options(loaded, epochs, None, device, None)
+    if resume and out is None:
+        out = _latest(loaded.name)
+    exists = out is not None and SweepFolder(out).exists
+    if out is not None and exists:
+        folder = SweepFolder(out)
+        if not resume:
+            command = folder.resume_command
+            raise RunError(f"{out} already holds a sweep: choose another --out, or go on with: {command}")
+        # Later trials compare with the first only if the spec means what it meant to that one.
+        if first := folder.first_run():
+            loaded = Spec(as_stored(loaded.tree, first), loaded.path)
     resolve(loaded)
     Console(progress).warnings(validate(loaded).diagnostics)
     if not sweep_settings(loaded).set:
@@ -51,12 +63,6 @@ def sweep(
             f"{loaded.name} has no ranges to search\n"
             'help: add [sweep] with set = { "optimizer.lr" = { low = 1e-4, high = 1e-2, log = true } }'
         )
-    if resume and out is None:
-        out = _latest(loaded.name)
-    exists = out is not None and SweepFolder(out).exists
-    if out is not None and exists and not resume:
-        command = SweepFolder(out).resume_command
-        raise RunError(f"{out} already holds a sweep: choose another --out, or go on with: {command}")
     if not find_spec("optuna"):
         raise RunError("a sweep needs Optuna, which comes with the sweep extra: pip install 'nnspec[sweep]'")
     from nnspec.runner.job import Job

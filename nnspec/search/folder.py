@@ -58,6 +58,10 @@ class SweepFolder(RunFolder):
     def run_of(self, number: int) -> Path:
         return RunFolder(self.own("trials")).own(str(number))
 
+    def first_run(self) -> Path | None:
+        runs = self.path.glob("trials/[0-9]*")
+        return min(runs, key=lambda run: (len(run.name), run.name), default=None)
+
     def terms(self) -> Terms:
         with self.reading(TERMS):
             return Terms(**self.read_sealed(TERMS))

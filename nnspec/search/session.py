@@ -25,6 +25,7 @@ from nnspec.search.results import Sweep, show_trial
 from nnspec.search.study import Study, open_study
 from nnspec.search.workers import run_in_workers
 from nnspec.spec import Spec, folder_of, load
+from nnspec.spec.stored import STORED_BY
 from nnspec.spec.tree import origin_within
 from nnspec.validator.sweep import sweep_settings
 
@@ -152,7 +153,7 @@ def _take_up(folder: SweepFolder, spec: Spec, data: Data, data_dir: str | None) 
     """The number of trials and the device may change, and the data may move."""
 
     def essence(spec: Spec) -> dict[str, Any]:
-        free = dict.fromkeys(("sweep.trials", "train.device", "data.source"), "")
+        free = dict.fromkeys(("sweep.trials", "train.device", "data.source", STORED_BY), "")
         return tomllib.loads(spec.with_values(free).to_toml())
 
     new, old, terms = essence(spec), essence(load(folder.spec_path)), folder.terms()
