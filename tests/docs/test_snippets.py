@@ -12,6 +12,9 @@ from pathlib import Path
 import pytest
 
 import nnspec
+from nnspec.catalog import arguments
+from nnspec.catalog.layers import base
+from nnspec.graph import layer
 from tests.data.support import class_folders, noise, save_image, write
 from tests.docs.pages import PAGES, ROOT, snippets, title
 from tests.docs.shell import run_line
@@ -73,6 +76,13 @@ def run_console(snippet):
             assert result.exit_code == bool(FAULT.search(shown)), f"{line}\n{result.output}"
             for piece in re.split(r"\n|\.\.\.", shown):
                 assert piece.strip() in result.output
+
+
+def test_the_entry_that_the_architecture_shows_is_a_working_one():
+    """It is an excerpt of a catalog file, so it is given that file's imports."""
+    entry = next(each for each in snippets(ROOT / "docs/architecture.md") if "@LAYERS.add" in each.text)
+    exec(entry.text, vars(layer) | vars(base) | vars(arguments))
+    assert nnspec.summary({"input": [3, 8], "layers": ["LayerScale"]}).parameters == 8
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=title)
