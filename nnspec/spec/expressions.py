@@ -50,7 +50,8 @@ class Effort:
 
     def spend(self, operand: Any) -> Any:
         """Counts one operation on this value, and gives the value."""
-        self._left -= self._OPERATION if type(operand) is int else self._OPERATION + self._steps(operand)
+        is_plain = type(operand) is int or self._left < 0
+        self._left -= self._OPERATION if is_plain else self._OPERATION + self._steps(operand)
         if self._left < 0:
             message = f"takes the spec's expressions past {limits.EFFORT:,} steps"
             raise Fault("limit", message, "work a long list out once, in a param")
@@ -200,8 +201,16 @@ def _evaluate(node: ast.expr, names: Names, effort: Effort) -> Any:
             return not value(operand)
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return arithmetic(ast.Sub if isinstance(sign, ast.USub) else ast.Add, 0, value(operand))
-        case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
-            return effort.spend_on_result(arithmetic(type(op), value(left), value(right)))
+        case ast.BinOp(op=op) if type(op) in ARITHMETIC:
+            # A long sum is a deep tree, which recursion would refuse as nested.
+            chain = []
+            while isinstance(node, ast.BinOp) and type(node.op) in ARITHMETIC:
+                chain.append(node)
+                node = node.left
+            result = value(node)
+            for link in reversed(chain):
+                result = effort.spend_on_result(arithmetic(type(link.op), result, value(link.right)))
+            return result
         case ast.BoolOp(op=op, values=operands):
             for operand in operands:
                 if bool(result := value(operand)) == isinstance(op, ast.Or):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_right
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import tomli
@@ -13,7 +14,9 @@ import tomli
 from nnspec.diagnostics import Keys, Location, Origin, Source
 from nnspec.spec import limits
 
-_GAP = re.compile(r"(?:\s+|#[^\n]*)*+")
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
+"""On use, since a spec without a fault needs no positions."""
+_GAP = r"(?:\s+|#[^\n]*)*+"
 STRING = "|".join(
     (
         r'"""(?:[^"\\]++|\\(?s:.)|"(?!""))*+"{0,5}',
@@ -23,9 +26,9 @@ STRING = "|".join(
     )
 )
 """Also matches a string that is never closed, so that a search through any text takes linear time."""
-_KEY = re.compile(rf"{STRING}|[\w-]+")
-_SCALAR = re.compile(rf"{STRING}|[^,\]}}#\r\n]*[^,\]}}#\s]")
-_NUMBERS = re.compile(r"\[[-+.,0-9eE\s]{1000,}+\]")
+_KEY = rf"{STRING}|[\w-]+"
+_SCALAR = rf"{STRING}|[^,\]}}#\r\n]*[^,\]}}#\s]"
+_NUMBERS = r"\[[-+.,0-9eE\s]{1000,}+\]"
 """A long list of numbers is data, and a fault in it is shown at the whole list."""
 
 
@@ -64,8 +67,8 @@ class Spans(dict[Keys, Span]):
         self._take(_GAP)
         return self._text[self._at : self._at + 1]
 
-    def _take(self, pattern: re.Pattern[str]) -> str:
-        match = pattern.match(self._text, self._at)
+    def _take(self, pattern: str) -> str:
+        match = _compiled(pattern).match(self._text, self._at)
         assert match, "the parser accepted this text"
         self._at = match.end()
         return match.group()
@@ -119,7 +122,7 @@ class Spans(dict[Keys, Span]):
 
     def _value(self, keys: Keys, start: int, key: tuple[int, int] | None) -> None:
         value, opener = self._at, self._text[self._at]
-        if opener == "[" and (numbers := _NUMBERS.match(self._text, value)):
+        if opener == "[" and (numbers := _compiled(_NUMBERS).match(self._text, value)):
             self._at = numbers.end()
         elif opener in "[{":
             self._at += 1

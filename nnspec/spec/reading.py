@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,13 @@ SUFFIXES = (".toml", ".json")
 _KEY_PART = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
 _TOO_MANY_DOTS = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_KEY_PART}){{{limits.TREE_DEPTH + 1}}}", re.MULTILINE)
 """The TOML parser's time grows with the square of a dotted key's length."""
-_PROSE = re.compile(rf"({STRING})|#.*")
-_LONG_INTEGER = re.compile(r"[0-9](?<![\w.][0-9])[0-9]{18,}+(?![\w.])")
+
+# Only large files need these, so they are compiled on use.
+_PROSE = rf"({STRING})|#.*"
+_LONG_INTEGER = r"[0-9](?<![\w.][0-9])[0-9]{18,}+(?![\w.])"
+_LONG_WORD = rf"\w(?<!\w\w)\w{{{limits.ELEMENTS}}}"
+"""The TOML parser takes a hundred bytes of memory for each digit of a number."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
-_INNERMOST = re.compile(r"[\[{],*+[\]}]")
 
 _MISTYPED = {
     "True": "write true in lower case",
@@ -31,6 +35,8 @@ _MISTYPED = {
     "(": "write a list with square brackets: [3, 3]",
     "$": 'an expression stands in quotes: "${width}"',
     ".": "write a digit before the point: 0.5",
+    "```": "remove the ``` lines, which belong to Markdown",
+    "\r": "the lines end with CR alone; save the file with LF or CRLF",
     ":": "TOML writes key = value",
     **dict.fromkeys("\u201c\u201d\u2018\u2019", 'use straight quotes: "'),
     "\u00a0": "this is a no-break space; replace it with a plain one",
@@ -80,22 +86,35 @@ def parse(source: Source) -> Table:
 
 def _outline_fault(text: str) -> Fault | None:
     """A limit that can be seen to be passed without parsing, which takes ten times as long."""
-    pieces = _PROSE.split(text)
+    pieces = re.split(_PROSE, text)
     bare, longest = "".join(pieces[::2]), max(filter(None, pieces[1::2]), key=len, default="")
     # Escapes and CRLF make a string shorter than it is written.
     if len(longest.strip("'\"")) > limits.ELEMENTS and not {"\\", "\n"} & set(longest):
         return limits.too_long()
-    if any(int(digits[:20]) >> limits.INTEGER_BITS for digits in _LONG_INTEGER.findall(bare)):
+    if any(int(digits[:20]) >> limits.INTEGER_BITS for digits in re.findall(_LONG_INTEGER, bare)):
         return limits.too_large()
-    outline = bare.encode().translate(None, _NOT_STRUCTURE).decode()
-    too_many_commas = "[" + "," * (limits.ELEMENTS + 1)
-    for _ in range(limits.TREE_DEPTH + 2):
-        if too_many_commas in outline:
-            return limits.too_long()
-        outline, closed = _INNERMOST.subn("", outline)
-        if not closed:
-            return None
-    return limits.too_deep()
+    if re.search(_LONG_WORD, bare):
+        return Fault("limit", f"has a number or key of more than {limits.ELEMENTS:,} characters")
+    return _bracket_fault(bare.encode().translate(None, _NOT_STRUCTURE).decode())
+
+
+def _bracket_fault(outline: str) -> Fault | None:
+    """Goes by brackets and commas alone."""
+    around: list[float] = []
+    room = math.inf
+    for mark in outline:
+        if mark == ",":
+            room -= 1
+            if room < 0:
+                return limits.too_long()
+        elif mark in "[{":
+            around.append(room)
+            room = limits.ELEMENTS if mark == "[" else math.inf
+            if len(around) > limits.TREE_DEPTH + 1:
+                return limits.too_deep()
+        elif around:
+            room = around.pop()
+    return None
 
 
 def _parse_json(source: Source) -> Any:

@@ -35,10 +35,12 @@ class Table(_Located, dict[str, Any]):
         return Table, (dict(self), self.origin, self.origins)
 
     def without(self, *keys: str) -> Table:
-        return Table({key: self[key] for key in self if key not in keys}, self.origin, self.origins)
+        dropped = set(keys)
+        return Table({key: self[key] for key in self if key not in dropped}, self.origin, self.origins)
 
     def only(self, *keys: str) -> Table:
-        return Table({key: self[key] for key in self if key in keys}, self.origin, self.origins)
+        kept = set(keys)
+        return Table({key: self[key] for key in self if key in kept}, self.origin, self.origins)
 
     def updated(self, other: Table) -> Table:
         origins = self.origins | {key: other.origin_of(key) for key in other}

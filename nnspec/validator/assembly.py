@@ -35,7 +35,7 @@ class Trial(NamedTuple):
     """Sizes of the inputs' spatial axes, with what to put in their place."""
     nudged: Mapping[Origin, Mapping[str, Any]] = {}
     only_counts: bool = False
-    """Its Graph lacks layers, and only its Tally is of use."""
+    """It skips layers, and only its Tally is of use."""
 
 
 AS_WRITTEN = Trial()
@@ -93,7 +93,10 @@ class Assembly:
         counts_ahead = not (self._trial.resized or self._trial.nudged or edits.changes_structure)
         census = Census(templates.blocks, context.scope.constants, self.tally) if counts_ahead else None
         expansion = Expansion(context, templates, edits, self.calls, census)
+        expansion.placer.skips_known_blocks = self._trial.only_counts and not edits.can_tell_blocks_apart
         results = expansion.fill(tree, Site("", ""), self._children)
+        if self._trial.only_counts:
+            raise Stop
         for node in results.values():
             if isinstance(node, Parts):
                 fault = parts_fault(node, "outputs")

@@ -159,7 +159,7 @@ class Context:
         own_keys: Iterable[str] = (),
         convert: Callable[[Any], Any] | None = None,
     ) -> E | None:
-        own_keys = tuple(own_keys)
+        own_keys = dict.fromkeys(own_keys)
         # No entry has nearly so many keys, and each unknown one costs a search for what was meant.
         keys = [key for key in table if key not in own_keys][: 3 * _MOST_FINDINGS]
         evaluated = {key: self.field(table, key, subject) for key in keys}
@@ -249,10 +249,10 @@ class Context:
 
 def attempt(value: Any, scope: Scope, effort: Effort) -> Any:
     """The value, or FAILED where it has a fault or is a table or list with expressions."""
-    if not isinstance(value, str):
-        return FAILED if isinstance(value, dict | list) and has_expression(value) else value
     try:
-        return expand(value, scope, effort) if "${" in value else value
+        if isinstance(value, dict | list):
+            return FAILED if has_expression(effort.spend(value)) else value
+        return expand(value, scope, effort) if isinstance(value, str) and "${" in value else value
     except (Fault, Poisoned):
         return FAILED
 

@@ -68,6 +68,10 @@ class Edits:
         changing = (edit for edit in self._edits if edit.changes)
         return any(edit.matcher.reads_positions or reads_index(edit.changes) for edit in changing)
 
+    @property
+    def can_tell_blocks_apart(self) -> bool:
+        return not all(edit.matcher.reads_only_types for edit in self._edits if edit.changes)
+
     def apply(self, table: Table, labels: Sequence[Label], around: Sequence[Label]) -> Table:
         """The layer with its edits made. Each matches the type as written, so that two can swap types."""
         type = labels[0][1]

@@ -59,6 +59,12 @@ class Matcher:
         pieces = (piece for text in self._texts for piece in re.split(r"[.*]", text))
         return any(piece.isdigit() or _WILDCARD.search(piece) for piece in pieces)
 
+    @property
+    def reads_only_types(self) -> bool:
+        """Whether it takes the same layers within a block, wherever that block stands."""
+        names_paths = any("." in text or _WILDCARD.search(text) for text in self._texts)
+        return not (names_paths or self._excluding.texts)
+
     def require_hits(self, modules: Mapping[str, Module], what: str) -> None:
         """A misspelled pattern would change the result without a word. A type that is absent may be meant."""
         missed = [text for text in self._texts if text not in self._hit]

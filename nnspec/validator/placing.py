@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nnspec.diagnostics import Fault, Origin
-from nnspec.graph import Module, Value
+from nnspec.graph import Call, Module, Tensor, Value
 from nnspec.spec import Table, limits
 from nnspec.validator.calls import Calls, Site
 from nnspec.validator.context import FAILED, Context
@@ -23,6 +23,13 @@ _MOST_FAILURES = 16
 """A layer that has failed this often is not read again: explaining a fault costs far more than finding it."""
 
 
+class _Expanded(NamedTuple):
+    placed: Placed
+    calls: list[Call]
+    layers: int
+    steps: int
+
+
 class Placer:
     def __init__(self, context: Context, templates: Templates, calls: Calls, fill: Fill) -> None:
         self._context = context
@@ -32,7 +39,10 @@ class Placer:
         self._globals = context.scope.constants
         self._failures: Counter[Origin] = Counter()
         self._depth = 0
+        self._expanded: dict[tuple[str, str, tuple[Tensor, ...]], _Expanded] = {}
         self.freezes: dict[str, bool] = {}
+        self.skips_known_blocks = False
+        """For a look ahead, whose Graph is of no use."""
 
     def place(self, table: Table, site: Site, prev: Node, first: Node | None) -> Placed:
         """`first` replaces the layer's first input, for a repeat's later copies."""
@@ -63,9 +73,25 @@ class Placer:
     def _apply(self, template: Template, table: Table, site: Site, inputs: dict[str, Node]) -> Placed:
         if isinstance(template, Leaf):
             return self._calls.apply(template, table, site, inputs)
-        if isinstance(template, Container):
-            return self._container(template, table, site, inputs)
-        return self._reused_repeat(template, table, site, inputs)
+        if isinstance(template, Repeat):
+            return self._reused_repeat(template, table, site, inputs)
+        if self.skips_known_blocks and template.around is None and all(n.value for n in inputs.values()):
+            return self._counted_block(template, table, site, inputs)
+        return self._container(template, table, site, inputs)
+
+    def _counted_block(self, block: Container, table: Table, site: Site, inputs: dict[str, Node]) -> Placed:
+        """A block sees only its params and inputs, so with the same ones it has as many layers as before."""
+        calls, tally = self._calls.calls, self._calls.tally
+        use = block.type, repr(block.params), tuple(value.tensor for value in known_values(inputs).values())
+        if known := self._expanded.get(use):
+            tally.skip(known.layers, known.steps, table)
+            calls.extend(known.calls)
+            node, module = known.placed
+            return node, module._replace(path=site.path, children=())
+        start, layers, steps = len(calls), tally.layers, tally.steps
+        placed = self._container(block, table, site, inputs)
+        self._expanded[use] = _Expanded(placed, calls[start:], tally.layers - layers, tally.steps - steps)
+        return placed
 
     def _reused_repeat(self, template: Repeat, table: Table, site: Site, inputs: dict[str, Node]) -> Placed:
         members: dict[str, Node] = {}

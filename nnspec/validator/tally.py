@@ -8,30 +8,44 @@ from functools import cache
 from nnspec.diagnostics import Fault
 from nnspec.graph import Layer, Result
 from nnspec.spec import Table, limits
-from nnspec.validator.context import Context
+from nnspec.validator.context import Context, Stop
 
 _STEPS_FOR_A_LAYER = 3
 """Containers and layers that are left out cost time too, so they have a bound of their own."""
+_LOOK_AHEAD_FROM = 10_000
+_LOOK_AHEAD_STEPS = 50_000
+"""A look ahead that takes more is given up, since it would cost as much as the expansion itself."""
 STACK_KEYS = ("num_layers", "num_encoder_layers", "num_decoder_layers")
 
 
 class Tally:
     """Counts what has been expanded, and stops at the limit.
 
-    Once a repeat is on course to pass it, `look_ahead` tells whether the model does. That look is a second
-    expansion, whose Tally has no `look_ahead`: it counts and skips the copies that are sure to be alike.
+    Once a model is on course to be large, `look_ahead` tells whether it passes the limit. That look is a
+    second expansion, whose Tally has no `look_ahead`: it counts and skips what is sure to be alike.
     """
 
     def __init__(self, context: Context, look_ahead: Callable[[], bool] | None) -> None:
         self._context = context
         self._look_ahead = look_ahead and cache(look_ahead)
-        self._steps = 0
+        self.steps = 0
+        self._skipped_steps = 0
         self.layers = 0
         self.is_past_limit = False
 
     def add_step(self, table: Table) -> None:
-        self._steps += 1
+        self.steps += 1
         self.expect(0, table)
+        if self._look_ahead:
+            self._foresee(0, table)
+        elif self.steps - self._skipped_steps > _LOOK_AHEAD_STEPS:
+            raise Stop
+
+    def skip(self, layers: int, steps: int, table: Table) -> None:
+        """Counts what a look ahead does not expand."""
+        self.steps += steps
+        self._skipped_steps += steps
+        self.add_layers(layers, table)
 
     def add_layers(self, count: int, table: Table) -> None:
         self.layers += count
@@ -39,27 +53,26 @@ class Tally:
 
     def expect(self, layers: int, table: Table) -> None:
         """Refuses the model if so much more is sure to come."""
-        if self._passes_limit(layers):
+        if self.layers + layers > limits.LAYERS or self.steps > _STEPS_FOR_A_LAYER * limits.LAYERS:
             self._refuse(table)
 
     def copies(self, count: int, table: Table, are_alike: Callable[[], bool]) -> Iterator[int]:
         """Counts through a repeat. `are_alike` tells whether the copies to come will be like the last."""
         for index in range(count):
-            layers, steps = self.layers, self._steps
+            layers, steps = self.layers, self.steps
             yield index
             left = count - index - 1
-            layers, steps = left * (self.layers - layers), left * (self._steps - steps)
+            layers, steps = left * (self.layers - layers), left * (self.steps - steps)
             if self._look_ahead:
-                if self._passes_limit(layers, steps) and self._look_ahead():
-                    self._refuse(table)
+                self._foresee(max(layers, steps), table)
             elif are_alike():
-                self._steps += steps
-                self.add_layers(layers, table)
+                self.skip(layers, steps, table)
                 return
 
-    def _passes_limit(self, layers: int, steps: int = 0) -> bool:
-        most = limits.LAYERS
-        return self.layers + layers > most or self._steps + steps > _STEPS_FOR_A_LAYER * most
+    def _foresee(self, likely_steps: int, table: Table) -> None:
+        is_large = self.steps + likely_steps > min(_LOOK_AHEAD_FROM, limits.LAYERS)
+        if is_large and self._look_ahead and self._look_ahead():
+            self._refuse(table)
 
     def _refuse(self, table: Table) -> None:
         self.is_past_limit = True

@@ -94,7 +94,7 @@ class Templates:
         return with_axes(value, self._axes)
 
     def _only(self, table: Table, keys: tuple[str, ...], subject: str, help: str | None = None) -> bool:
-        unknown = [key for key in table if key not in keys]
+        unknown = table.without(*keys)
         for key in unknown:
             fault = unknown_key(key, keys, table)
             fault.help = fault.help if closest(key, keys) else help or fault.help

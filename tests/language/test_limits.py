@@ -5,6 +5,7 @@ import tomli
 
 import nnspec
 from nnspec.spec import limits, positions
+from nnspec.validator import tally
 from nnspec.validator.tally import Tally
 from tests.language.support import layer, linear, only, spec, written
 
@@ -69,6 +70,32 @@ def test_a_refusal_takes_a_small_part_of_the_work_that_the_limit_allows(monkeypa
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        spec([100], *[INNER] * 2001),
+        doubling(lambda name: layer(name, if_="${prev.shape[1] > 0}")),
+        spec([4], layer("B", depth=40), blocks=TREE, edit={"match": "ReLU", "type": "GELU"}),
+    ],
+)
+def test_many_small_parts_are_refused_before_most_are_expanded(monkeypatch, source):
+    monkeypatch.setattr(tally, "_LOOK_AHEAD_FROM", 500)
+    report = nnspec.check(source)
+    assert [diagnostic.code for diagnostic in report.diagnostics] == ["limit"]
+    assert len(report.graph.calls) <= 500
+
+
+@pytest.mark.parametrize(("edit", "layers"), [([], 33), ([{"match": "3.0", "if": False}], 28)])
+def test_a_block_counts_for_what_it_is_at_each_use(monkeypatch, edit, layers):
+    blocks = {"B": {"params": {"width": 5}, "layers": [INNER, linear("${width}")]}}
+    source = spec([9], "B", "B", layer("B", width=5), "B", linear(3), "B", blocks=blocks, edit=edit)
+    monkeypatch.setattr(limits, "LAYERS", layers)
+    monkeypatch.setattr(tally, "_LOOK_AHEAD_FROM", 0)
+    assert len(nnspec.summary(source).layers) == layers
+    monkeypatch.setattr(limits, "LAYERS", layers - 1)
+    assert nnspec.check(source).graph.calls == ()
+
+
+@pytest.mark.parametrize(
     ("parts", "edit", "layers"),
     [
         ([INNER, linear("${prev.shape[1] // 2 + 1}")], [], 41 + 22 + 12 + 7 + 5 + 4 + 3 * 14),
@@ -95,6 +122,8 @@ PADDED = 'input = [4]\nlayers = ["ReLU"]\n' + "#" * limits.LARGE_TEXT + "\n[para
         "[" * 200 + "]" * 200,
         str(2**63),
         "9" * 9999,
+        "0x" + "f" * 100_000,
+        "[[]," * 200 + "]" * 200,
         repr("x" * 100_001),
     ],
     ids=lambda text: text[:6],

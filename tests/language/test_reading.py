@@ -52,6 +52,13 @@ def test_a_faulty_file_names_the_line(name, content, code, line):
     assert (fault.code, fault.line) == (code, line)
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"), [(f"```toml\n{LENET}```", "Markdown"), (LENET.replace("\n", "\r"), "CR alone")]
+)
+def test_a_file_that_was_pasted_or_saved_wrongly_names_the_cause(content, cause):
+    assert cause in only(written(content)).help
+
+
 @pytest.mark.parametrize("name", bundled())
 def test_a_spec_survives_being_written_as_toml_and_json(name):
     original = nnspec.load(name)
@@ -112,6 +119,8 @@ def test_every_key_is_found_where_it_is_written(path):
         "max(1, w) if 1 < w <= 6 and not 0 else 9",
         "sum([1, 2, 3, 4][1:-1]) + len('ab')",
         "round(w / 4) + abs(-w)",
+        "20 - w - 2 * 3 // 2 + 1",
+        pytest.param("1+" * 2047 + "w", id="longest"),
     ],
 )
 def test_expressions_mean_what_they_do_in_python(expression):
