@@ -92,6 +92,8 @@ def _fault_of(span: Range) -> Fault | None:
         return Fault("bad-value", f"has log = true and low = {span.low}", "start above 0", "low")
     if span.log and span.step:
         return Fault("bad-value", "has both log and step", "remove one, or list the choices", "step")
+    if span.step and not math.isfinite((span.high - span.low) / span.step):
+        return Fault("bad-value", f"has step = {span.step}, which is too small", "remove it", "step")
     return None
 
 

@@ -49,6 +49,7 @@ def test_a_sound_sweep_passes_both(space):
         ({"set": {"width": {"low": 0, "high": 4, "log": True}}}, "start above 0", False),
         ({"set": {"width": {"low": 1, "high": 4, "log": True, "step": 2}}}, "both log and step", False),
         ({"set": {"width": {"low": 1, "high": float("inf")}}}, "no end", False),
+        ({"set": {"optimizer.lr": {"low": 0.1, "high": 1, "step": 1e-320}}}, "too small", False),
         ({"set": {"widht": [1]}}, "did you mean width", False),
         ({"set": {"optimizer.lrr": RATE}}, "did you mean lr", False),
         ({"set": {"train.epoch": [1]}}, "did you mean epochs", False),
