@@ -1,9 +1,12 @@
 import os
+import signal
 
 import pytest
 
 # The suite runs one process for each core, so more threads in each would only fight.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell starts a background job deaf to Ctrl-C, and so would be the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
