@@ -24,7 +24,7 @@ lint: .venv/installed
 
 # On a machine with a GPU: its tests, the side-by-side benchmark, and CIFAR-10 against the clock.
 gpu: .venv/installed
-	$(BIN)/pytest -q tests/lowering/test_gpu.py
+	$(BIN)/pytest -q tests/lowering tests/runner
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
-	$(BIN)/python benchmarks/training.py --only tutorial lightning careful nnspec nnspec-graph
-	$(BIN)/nnspec train cifar_fast --set train.precision=bf16 --set train.cuda_graph=true
+	$(BIN)/python benchmarks/training.py --only tutorial lightning careful nnspec
+	$(BIN)/nnspec train cifar_fast

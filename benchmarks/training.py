@@ -23,6 +23,7 @@ from workloads import WORKLOADS, Workload
 
 import nnspec
 from nnspec.cli.memory import keep_freed_memory
+from nnspec.lowering.hardware import has_native_bf16
 
 MARK = "seconds:"
 
@@ -57,14 +58,16 @@ TUNED = {
 
 
 def ceiling() -> float:
-    """Operations a second in a large bf16 matrix product."""
-    matrix = torch.randn(2048, 2048, device=peers.DEVICE).bfloat16()
+    """Operations a second in a large matrix product, in bf16 where the device has it."""
+    side = 8192 if peers.DEVICE == "cuda" else 2048
+    dtype = torch.bfloat16 if has_native_bf16(torch.device(peers.DEVICE)) else torch.float32
+    matrix = torch.randn(side, side, device=peers.DEVICE, dtype=dtype)
     seconds = []
     for _ in range(10):
         start = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - start)
-    return 2 * 2048**3 / min(seconds)
+    return 2 * side**3 / min(seconds)
 
 
 def work(contender: Callable[..., None], models: list[str], rounds: int) -> None:
@@ -140,7 +143,7 @@ def print_table(rates: dict[str, dict[str, float]], models: list[str]) -> None:
 
 
 def main() -> None:
-    contenders = USUAL | TUNED | {"nnspec-graph": partial(ours, precision="bf16", cuda_graph=True)}
+    contenders = USUAL | TUNED
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--only", nargs="+", choices=contenders)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 import nnspec
 from nnspec.graph import Graph
 from nnspec.validator import resolve
 
 HERE = Path(__file__).parent
+LEAST_BATCHES_ON_GPU = 64
 
 
 class Workload(NamedTuple):
@@ -39,7 +41,8 @@ class Workload(NamedTuple):
         return resolve(self.spec())
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
-        dice, count = np.random.default_rng(0), self.batches * self.graph().recipe.train.batch_size
+        batches = max(self.batches, LEAST_BATCHES_ON_GPU) if torch.cuda.is_available() else self.batches
+        dice, count = np.random.default_rng(0), batches * self.graph().recipe.train.batch_size
         high, dtype = (2000, np.int64) if len(self.sample) == 1 else (256, np.uint8)
         return dice.integers(high, size=(count, *self.sample), dtype=dtype), np.arange(count) % 10
 
