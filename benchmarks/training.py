@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -21,23 +20,9 @@ import peers
 import torch
 from workloads import WORKLOADS, Workload
 
-import nnspec
-from nnspec.cli.memory import keep_freed_memory
 from nnspec.lowering.hardware import has_native_bf16
 
 MARK = "seconds:"
-
-
-def ours(workload: Workload, epochs: int, ended: Callable[..., None], **train: object) -> None:
-    """As the command line runs it. The peers write no checkpoints, so the time for those is left out."""
-    keep_freed_memory()
-    with tempfile.TemporaryDirectory() as folder:
-        spec, data = workload.spec(epochs=epochs, **train), workload.data()
-        nnspec.train(
-            spec, data, out=f"{folder}/run", progress=False, callback=lambda row: ended(row["train_seconds"])
-        )
-
-
 PEERS = {
     "tutorial": peers.tutorial,
     "lightning": peers.lightning,
@@ -46,8 +31,8 @@ PEERS = {
 }
 USUAL = PEERS | {
     "careful": peers.careful,
-    "nnspec-fp32": partial(ours, precision="fp32"),
-    "nnspec": partial(ours, precision="auto"),
+    "nnspec-fp32": partial(Workload.train, precision="fp32"),
+    "nnspec": partial(Workload.train, precision="auto"),
 }
 TUNED = {
     "lightning-bf16": partial(peers.lightning, precision="bf16-mixed"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import numpy as np
 import torch
 
 import nnspec
+from nnspec.cli.memory import keep_freed_memory
 from nnspec.graph import Graph
 from nnspec.validator import resolve
 
@@ -45,6 +48,19 @@ class Workload(NamedTuple):
         dice, count = np.random.default_rng(0), batches * self.graph().recipe.train.batch_size
         high, dtype = (2000, np.int64) if len(self.sample) == 1 else (256, np.uint8)
         return dice.integers(high, size=(count, *self.sample), dtype=dtype), np.arange(count) % 10
+
+    def train(self, epochs: int, ended: Callable[[float], None], **train: object) -> None:
+        """As the command line does. The peers write no checkpoints, so the time for those is left out."""
+        keep_freed_memory()
+        spec, data = self.spec(epochs=epochs, **train), self.data()
+        with tempfile.TemporaryDirectory() as folder:
+            nnspec.train(
+                spec,
+                data,
+                out=f"{folder}/run",
+                progress=False,
+                callback=lambda row: ended(row["train_seconds"]),
+            )
 
 
 WORKLOADS = {
