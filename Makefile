@@ -26,5 +26,5 @@ lint: .venv/installed
 gpu: .venv/installed
 	$(BIN)/pytest -q tests/lowering tests/runner
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
-	$(BIN)/python benchmarks/training.py --only tutorial lightning careful nnspec
-	$(BIN)/nnspec train cifar_fast
+	$(BIN)/python benchmarks/training.py --only tutorial lightning careful nnspec nnspec-graph
+	$(BIN)/nnspec train cifar_fast --set train.precision=bf16 --set train.cuda_graph=true

@@ -128,7 +128,7 @@ def print_table(rates: dict[str, dict[str, float]], models: list[str]) -> None:
 
 
 def main() -> None:
-    contenders = USUAL | TUNED
+    contenders = USUAL | TUNED | {"nnspec-graph": partial(Workload.train, precision="bf16", cuda_graph=True)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--only", nargs="+", choices=contenders)

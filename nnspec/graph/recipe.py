@@ -108,7 +108,7 @@ class TrainSettings(Entry):
     monitor: str | None = None
     weights: str | StartingWeights | None = None
     fast: bool = True
-    cuda_graph: bool = True
+    cuda_graph: bool = False
     fsdp: bool = False
     tensorboard: bool = False
     checkpoint_every: _Count | None = None

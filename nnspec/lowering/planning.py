@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, cast
@@ -44,11 +43,10 @@ REWRITES: dict[str, Callable[[Program], Changes]] = {
 """In the order in which they apply."""
 
 _ON_ANY_DEVICE = ("pool_first", "in_place")
-_ON_CUDA = (*_ON_ANY_DEVICE, "channels_last", "idle_bias", "late_bias")
 _FOR_WIDE_VECTORS = ("few_inputs", "halving", "narrow_norm")
 """Without AVX-512, PyTorch's own kernels fill the vectors well enough, and are quicker."""
 _SHARE_FOR_GRAPHS = 1 / 8
-_WORTH_HALVING = {"cpu": 100_000_000, "cuda": 1_000_000_000}
+_WORTH_HALVING = 100_000_000
 """Multiply-accumulates in a batch from which bf16 is clearly faster."""
 _PATHS_SHOWN = 6
 
@@ -101,8 +99,8 @@ def plan(graph: Graph, device: torch.device, precision: str, fast: bool = True) 
     tunes_cpu = fast and device.type == "cpu"
     plain = program_for(graph, outputs, True, Plan(device.type, precision, {}))
     if precision == "auto":
-        pays = sum(map(plain.work, halved_calls(plain))) >= _WORTH_HALVING.get(device.type, math.inf)
-        precision = "bf16" if fast and pays and hardware.has_native_bf16(device) else "fp32"
+        pays = sum(map(plain.work, halved_calls(plain))) >= _WORTH_HALVING
+        precision = "bf16" if tunes_cpu and pays and hardware.has_native_bf16(device) else "fp32"
     draft = Plan(
         device.type,
         precision,
@@ -110,7 +108,7 @@ def plan(graph: Graph, device: torch.device, precision: str, fast: bool = True) 
         traffic=hardware.traffic(precision) if tunes_cpu else 0,
         replayed=fast and precision != "fp16" and _may_replay(plain) and _suits(device, plain),
     )
-    allowed = {"mixed_precision", *(_fast_rewrites(device) if fast else ())}
+    allowed = {"mixed_precision", *(_fast_rewrites(device, precision) if fast else ())}
     chosen: dict[str, list[str]] = {}
     for training in (False, True):
         program = program_for(graph, outputs, training, draft)
@@ -169,7 +167,7 @@ def rewritten(program: Program, name: str) -> tuple[Program, list[str]]:
     return program.replacing({id(call): new for call, new in changes}), paths
 
 
-def _fast_rewrites(device: torch.device) -> Iterable[str]:
+def _fast_rewrites(device: torch.device, precision: str) -> Iterable[str]:
     if device.type == "cpu":
         return REWRITES.keys() - (() if hardware.has_wide_vectors() else _FOR_WIDE_VECTORS)
-    return _ON_CUDA if device.type == "cuda" else _ON_ANY_DEVICE
+    return [*_ON_ANY_DEVICE, *["channels_last"] * (precision != "fp32")]

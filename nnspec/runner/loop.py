@@ -19,6 +19,7 @@ from nnspec.runner.signals import StopRequest, exit_for
 from nnspec.runner.state import Diverged, TrainingState
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_WAITS = 2.0
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
 
@@ -131,14 +132,16 @@ class Loop:
 
     def _look_up(self, must_save: bool) -> None:
         """What need not be done in every step."""
-        self._settle(waits=False)
+        network = self._state.network
+        waits = network.device.type != "cpu" and not network.plan.replayed
+        self._settle(waits)
         self._console.move_bar(self._state.progress.position, self._state.tally.results)
         self.heed_signals()
         if self._world.any(must_save or perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
             self._settle()
             self._save()
             self._counted_to = perf_counter()
-        self._next_look = perf_counter() + _SECONDS_BETWEEN_LOOKS
+        self._next_look = perf_counter() + (_SECONDS_BETWEEN_WAITS if waits else _SECONDS_BETWEEN_LOOKS)
 
     def _settle(self, waits: bool = True) -> None:
         progress = self._state.progress

@@ -91,7 +91,7 @@ class Scorer:
             with network.replica.piece(is_last=True, is_repeated=len(indices) < world.size):
                 network.replica.forward(self._split.batch(own), tally if counts else None)
             if number % _BATCHES_UNSETTLED == 0:
-                tally.settle(waits=False)
+                tally.settle()
         tally.load_state(world.gather(tally.state()))
 
     def _describe(self, mistake: Mistake, names: Sequence[str]) -> dict[str, Any]:

@@ -77,21 +77,21 @@ class Tally:
         Without `waits`, what a GPU has yet to deliver is left for the next time.
         """
         if self._losses:
-            self._parcels.append(self._send())
+            self._parcels.append(self._send(waits))
         while self._parcels and (waits or not self._parcels[0].arrival or self._parcels[0].arrival.query()):
             self._receive(self._parcels.popleft())
         return "losses" not in self._sums or bool(self._sums["losses"].isfinite().all())
 
-    def _send(self) -> _Parcel:
+    def _send(self, waits: bool) -> _Parcel:
         for index in self.meters:
             self._measure_waiting(index)
-        is_cuda = self._losses[0][0][0].is_cuda
-        fetch = partial(Tensor.to, device="cpu", non_blocking=is_cuda)
+        travels = not waits and self._losses[0][0][0].is_cuda
+        fetch = partial(Tensor.to, device="cpu", non_blocking=travels)
         rows = {name: fetch(torch.cat(parts)) for name, parts in self._rows.items()}
         means, weights = ([*map(fetch, _columns(part))] for part in zip(*self._losses, strict=True))
         self._rows.clear()
         self._losses.clear()
-        return _Parcel(rows, means, weights, torch.cuda.current_stream().record_event() if is_cuda else None)
+        return _Parcel(rows, means, weights, torch.cuda.current_stream().record_event() if travels else None)
 
     def _receive(self, parcel: _Parcel) -> None:
         if parcel.arrival:

@@ -21,10 +21,11 @@ def train(out, device, **settings):
     return nnspec.train("mnist_fast", "mnist-sample", out=out, device=device, set=values, progress=False)
 
 
-@pytest.mark.parametrize("precision", ["auto", "fp32", "bf16", "fp16"])
-def test_a_gpu_learns_as_the_cpu_does(precision):
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_a_gpu_learns_as_the_cpu_does(precision, cuda_graph):
     expected = train("cpu", "cpu", precision="fp32").history[-1]["train_loss"]
-    run = train("gpu", "cuda", precision=precision)
+    run = train("gpu", "cuda", precision=precision, cuda_graph=cuda_graph)
     assert run.history[-1]["train_loss"] == pytest.approx(expected, rel=0.05)
 
 
@@ -51,7 +52,10 @@ def test_the_host_never_waits_within_an_epoch(monkeypatch):
     monkeypatch.setattr(loop.Loop, "_settle", settling)
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_LOOKS", 0)
     try:
-        fit(busy_spec({"device": "cuda", "clip_grad_norm": 1.0, "ema": True}), save_pictures(600))
+        fit(
+            busy_spec({"device": "cuda", "cuda_graph": True, "clip_grad_norm": 1.0, "ema": True}),
+            save_pictures(600),
+        )
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert looks.count(True) == 3 < looks.count(False)

@@ -2,15 +2,21 @@
 
 import copy
 import random
+import warnings
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
+import nnspec
+from nnspec.lowering import hardware
 from nnspec.lowering.capture import Captured
 from nnspec.lowering.replay import gradients_of
 from nnspec.lowering.script import Scripted
+from nnspec.runfolder.folder import RunFolder
 from tests.catalog.agreement import BUILT_IN, ROWS
 from tests.catalog.harness import Dice
 from tests.catalog.test_built_layers import Built
@@ -116,6 +122,33 @@ def test_a_course_that_depends_on_the_values_is_not_replayed(change, is_replayed
     assert assert_replays(passes, model, torch.randn(6, 1, 5, 3), device) == is_replayed
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_capturing_copies_inputs_in_and_results_out(waits, monkeypatch):
+    """With a stand-in for CUDA, whose graph computes from the last inputs into the last results."""
+    calls, graph = [], Mock()
+
+    def function(x):
+        if waits:
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        calls.append((x, 2 * x, x + 1))
+        return [calls[-1][1]], [calls[-1][2], 4.0]
+
+    def replay():
+        x, doubled, raised = calls[-1]
+        torch.mul(x, 2, out=doubled)
+        torch.add(x, 1, out=raised)
+
+    graph.replay = replay
+    monkeypatch.setattr(
+        torch, "cuda", Mock(CUDAGraph=lambda: graph, stream=nullcontext, graph=lambda *_, **__: nullcontext())
+    )
+    captured, batches = Captured(function, nn.Module()), torch.randn(4, 3)
+    results = [(lasting[0].clone(), passing) for lasting, passing in map(captured, batches)]
+    monkeypatch.undo()
+    assert_close(results, [(2 * x, [x + 1, 4.0]) for x in batches])
+    assert (captured.is_possible, len(calls)) == ((False, 4) if waits else (True, 2))
+
+
 def test_a_literal_that_the_step_changes_starts_afresh():
     batches = torch.randn(3, 1, 2)
     assert assert_replays(
@@ -157,7 +190,10 @@ def change_an_argument(model):
 @pytest.mark.parametrize("change", [freeze, hook_a_layer, hook_a_weight, replace_values, change_an_argument])
 def test_what_a_callback_changes_takes_effect(change, device):
     layers = spec()["layers"]
-    written, data = spec([layers[0], "LeakyReLU", layers[2]], train={"device": device.type}), blobs(24)
+    written, data = (
+        spec([layers[0], "LeakyReLU", layers[2]], train={"device": device.type, "cuda_graph": True}),
+        blobs(24),
+    )
     run = fit(written, data, callback=lambda row: change(row.model) if row["epoch"] == 1 else None)
     model = Trainer(written).model
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -165,3 +201,26 @@ def test_what_a_callback_changes_takes_effect(change, device):
     change(model)
     plain_loop(model, optimizer, batches_of(data, 8), epochs=1)
     assert_weights(run, model)
+
+
+def test_a_run_with_every_rewrite_of_another_processor_follows_the_plain_one(monkeypatch):
+    monkeypatch.setattr(hardware, "has_wide_vectors", lambda: True)
+    monkeypatch.setattr(hardware, "has_slow_blas", lambda: True)
+    data = torch.randn(150, 1, 32, 32, generator=torch.manual_seed(0)), torch.arange(150) % 10
+    runs = [
+        fit(
+            spec(
+                nnspec.load("lenet").to_dict()["layers"],
+                (1, 32, 32),
+                train={"batch_size": 64, "fast": fast},
+                params={"classes": 10},
+            ),
+            data,
+        )
+        for fast in (True, False)
+    ]
+    plan = RunFolder(runs[0].path).manifest().plans["cpu"]
+    assert plan["replayed"]
+    assert plan["slow_blas"]
+    assert {"few_outputs", "few_inputs", "halving"} <= set(plan["rewrites"])
+    assert_weights(runs[0], runs[1].model, tolerance=1e-4)

@@ -325,14 +325,17 @@ def test_a_plan_of_the_first_release_is_read():
 
 def test_the_plan_for_a_gpu(monkeypatch):
     monkeypatch.setattr(hardware, "gpu_memory", lambda device: 8 * 2**30)
-    monkeypatch.setattr(hardware, "has_native_bf16", lambda device: True)
 
     def planned(name, **train):
         graph = resolve(nnspec.load(name, {f"train.{key}": value for key, value in train.items()}))
-        chosen = plan(graph, torch.device("cuda"), "auto")
-        return chosen.precision, chosen.replayed
+        return plan(graph, torch.device("cuda"), "auto")
 
-    assert planned("alexnet") == ("bf16", True)
-    assert planned("alexnet", batch_size=1024) == ("bf16", False)
-    assert planned("lenet") == ("fp32", True)
-    assert planned("lenet", cuda_graph=False) == planned("lenet", accumulate=2) == ("fp32", False)
+    usual = planned("alexnet")
+    assert (usual.precision, set(usual.rewrites), usual.replayed) == (
+        "fp32",
+        {"pool_first", "in_place"},
+        False,
+    )
+    assert planned("alexnet", cuda_graph=True).replayed
+    assert not planned("alexnet", cuda_graph=True, batch_size=1024).replayed
+    assert not planned("lenet", cuda_graph=True, accumulate=2).replayed
