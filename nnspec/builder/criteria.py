@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nnspec.builder import bind, instantiate
+from nnspec.builder.plugin_loss import PluginLoss
 from nnspec.catalog.losses import Loss
 from nnspec.catalog.losses.base import Needs
 from nnspec.catalog.losses.classification import USUAL_IGNORE_INDEX, ClusteredLoss, IdLoss
@@ -39,6 +40,7 @@ class Criterion(nn.Module):
         super().__init__()
         self.term = term
         self.loss = cast(Loss, term.loss)
+        self._is_plugin = isinstance(self.loss, PluginLoss)
         self.is_sum = getattr(self.loss, "reduction", None) == "sum"
         self.ignored = USUAL_IGNORE_INDEX if term.ignored is None else term.ignored
         self.needs = self.loss.needs().get(self.loss.ports[0])
@@ -71,6 +73,9 @@ class Criterion(nn.Module):
             operands.insert(self.loss.target_position or len(operands), self.fit(target, inputs[0]))
         if self.term.kind == "class" and self.term.dim:
             operands[0] = operands[0].movedim(self.term.dim, 1)
+        if self._is_plugin:
+            # It may call .view, which fails on channels-last pictures.
+            operands = [operand.contiguous() for operand in operands]
         loss: Tensor = self.module(*operands)
         return loss.mean() if loss.ndim else loss
 

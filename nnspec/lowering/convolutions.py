@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from nnspec.graph import Call, Family, Trait
+from nnspec.graph import Call, Trait
 from nnspec.graph.dims import product, usual
 from nnspec.lowering.kernels.waves import Geometry
 from nnspec.lowering.layers import as_kernel, function_of, refined, step, twin, with_traits
@@ -29,13 +29,6 @@ def channels_last(program: Program) -> Changes:
             yield call, [as_kernel(call, "convolve", takes_module=True)]
         elif program.training and program.device == "cpu" and _flattens_images(program, call):
             yield call, [as_kernel(call, "flatten")]
-        elif call.layer.family == Family.CUSTOM:
-            # A user's own layer may call .view, which needs the usual layout.
-            usual_layout = {port: twin(value) for port, value in call.inputs.items()}
-            copies = [
-                step("torch.Tensor.contiguous", call.inputs[port], new) for port, new in usual_layout.items()
-            ]
-            yield call, [*copies, call._replace(inputs=usual_layout)]
 
 
 def _flattens_images(program: Program, call: Call) -> bool:

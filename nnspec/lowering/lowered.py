@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from nnspec.builder import bind
-from nnspec.graph import Graph, Trait, Value
+from nnspec.graph import Call, Family, Graph, Trait, Value
 from nnspec.graph.dims import axes_of
 from nnspec.lowering.kernels import KERNELS
+from nnspec.lowering.layers import step, twin
 from nnspec.lowering.planning import REWRITES, Plan, program_for, rewritten
 from nnspec.lowering.program import Program
 
@@ -35,6 +36,8 @@ def lower(graph: Graph, model: nn.Module, plan: Plan, outputs: Sequence[Value], 
     program = program_for(graph, outputs, training, plan)
     for name in filter(plan.rewrites.__contains__, REWRITES):
         program, _ = rewritten(program, name)
+    plugins = [call for call in program.calls if call.layer.family == Family.CUSTOM]
+    program = program.replacing({id(call): _on_contiguous_inputs(call) for call in plugins})
     if training and "channels_last" in plan.rewrites:
         for call in graph.calls:
             parameter = graph.parameters.get(f"{call.owner}.weight")
@@ -42,6 +45,13 @@ def lower(graph: Graph, model: nn.Module, plan: Plan, outputs: Sequence[Value], 
                 weight = model.get_parameter(parameter.path)
                 weight.data = weight.data.to(memory_format=torch.channels_last)
     return Lowered(program, model, plan)
+
+
+def _on_contiguous_inputs(call: Call) -> list[Call]:
+    """A user's layer may call .view, which fails on the channels-last pictures of feeds and rewrites."""
+    inputs = {port: twin(value) for port, value in call.inputs.items()}
+    copies = [step("torch.Tensor.contiguous", call.inputs[port], new) for port, new in inputs.items()]
+    return [*copies, call._replace(inputs=inputs)]
 
 
 def _inputs_needed(program: Program) -> list[str]:

@@ -25,6 +25,7 @@ from nnspec.graph.dims import evaluate
 from nnspec.spec import load
 from nnspec.validator import resolve, validate
 from tests.operations.specs import built, fault_of, graph_of
+from tests.runner.support import assert_weights, batches_of, fit, plain_loop, spec
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "own_layers"
 
@@ -324,3 +325,22 @@ def test_a_patch_embedding_takes_the_width_that_is_written():
 
     model = nnspec.build({"input": [3, 8, 8], "layers": [{"type": "Patches", "embed_dim": 5}]})
     assert model(torch.ones(1, 3, 8, 8)).shape == (1, 5, 2, 2)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_layer_and_a_loss_may_view_their_pictures(fast):
+    @register
+    def viewed(x):
+        return x.view(x.shape[0], -1).view_as(x)
+
+    @register(target="number")
+    def flat_error(prediction, target):
+        return (prediction.view(-1) - target.view(-1)).square().mean()
+
+    layers = [{"type": "Conv2d", "out_channels": 3, "kernel_size": 1}, "viewed"]
+    data = torch.randn(8, 3, 4, 4), torch.rand(8, 3, 4, 4)
+    for order in (layers, layers[::-1]):
+        written = spec(order, (3, 4, 4), "flat_error", train={"fast": fast})
+        model = nnspec.build(written, seed=0)
+        plain_loop(model, torch.optim.SGD(model.parameters(), lr=0.1), batches_of(data, 8), loss=F.mse_loss)
+        assert_weights(fit(written, data), model)
