@@ -49,7 +49,7 @@ def word_dropout(program: Program) -> Changes:
     """dropout masks cut from 64-bit random words"""
     for call in program.calls:
         if program.training and has(call, Trait.DROPOUT) and program.elements(call.output) >= _LEAST_DROPPED:
-            yield call, [as_kernel(call, "drop", p=program.written(call).p)]
+            yield call, [as_kernel(call, "drop_out", takes_module=True)]
 
 
 def attention(program: Program) -> Changes:

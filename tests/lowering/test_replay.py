@@ -203,6 +203,21 @@ def test_what_a_callback_changes_takes_effect(change, device):
     assert_weights(run, model)
 
 
+def test_a_callback_can_change_the_rate_of_a_rewritten_dropout():
+    layers, data = spec()["layers"], blobs(128)
+    layers = [layers[0] | {"out_features": 64}, {"type": "Dropout", "p": 1.0}, layers[2]]
+    fast, plain = (
+        fit(
+            spec(layers, train={"batch_size": 128, "fast": fast}),
+            data,
+            callback=lambda row: setattr(row.model[1], "p", 0.0),
+        )
+        for fast in (True, False)
+    )
+    assert "word_dropout" in RunFolder(fast.path).manifest().plans["cpu"]["rewrites"]
+    assert_weights(fast, plain.model)
+
+
 def test_a_run_with_every_rewrite_of_another_processor_follows_the_plain_one(monkeypatch):
     monkeypatch.setattr(hardware, "has_wide_vectors", lambda: True)
     monkeypatch.setattr(hardware, "has_slow_blas", lambda: True)

@@ -114,6 +114,10 @@ def test_all_rewrites_together_on_random_networks(seed):
     assert_same(graph_of(shape, layers + HEAD), [torch.randn(4, *shape)])
 
 
+def test_a_lone_filter_before_a_norm_trains_on_one_sample():
+    assert_same(graph_of([3, 8, 8], [conv(1), "BatchNorm2d", *HEAD]), [torch.randn(1, 3, 8, 8)])
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_halving_breaks_ties_as_pytorch_does(dtype):
     x = torch.randint(3, (2, 8, 7, 6)).to(dtype).requires_grad_()
@@ -231,11 +235,19 @@ def test_attention_with_padding_and_another_sequence(is_causal):
     torch.testing.assert_close(attend(q, k[:, :1], v[:, :1], None, 1e-9, is_causal, None, True), expected)
 
 
+def test_long_attention_takes_a_mask_in_bf16():
+    q, k, v = torch.randn(3, 1, 1, 600, 4).bfloat16()
+    mask = torch.full((600, 600), -torch.inf).triu(1)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = attend(q, k, v, mask.bfloat16())
+    torch.testing.assert_close(mixed, F.scaled_dot_product_attention(q.float(), k.float(), v.float(), mask))
+
+
 @pytest.mark.parametrize("p", [0.002, 0.005, 0.1, 0.3, 0.5, 0.9])
 def test_word_dropout_has_dropouts_distribution(p):
     torch.manual_seed(0)
     x = torch.ones(400, 10, 25, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
-    y = kernels.drop(x, p)
+    y = kernels.drop_out(torch.nn.Dropout(p), x)
     y.sum().backward()
     assert torch.equal(x.grad, y)
     assert y.max().item() == pytest.approx(1 / (1 - p), rel=1e-4)
@@ -243,7 +255,7 @@ def test_word_dropout_has_dropouts_distribution(p):
     # Four standard errors, for each of the eight draws in a word, and for their correlations.
     assert (dropped.mean(0) - p).abs().max() < 4 * (p * (1 - p) / len(dropped)) ** 0.5
     assert (dropped.T.corrcoef() - torch.eye(8)).abs().max() < 4 / len(dropped) ** 0.5
-    assert not torch.equal(y, kernels.drop(x, p))
+    assert not torch.equal(y, kernels.drop_out(torch.nn.Dropout(p), x))
 
 
 @on_each_device

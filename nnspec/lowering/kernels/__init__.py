@@ -1,7 +1,7 @@
 """Faster ways to compute a layer, from PyTorch's own kernels. Lowered code calls these by name."""
 
 from nnspec.lowering.kernels.convolution import add_bias, convolve, convolve_as_product
-from nnspec.lowering.kernels.dropout import drop
+from nnspec.lowering.kernels.dropout import drop_out
 from nnspec.lowering.kernels.fourier import convolve_waves
 from nnspec.lowering.kernels.inside import Inside
 from nnspec.lowering.kernels.layout import flatten
@@ -20,7 +20,7 @@ KERNELS = {
         convolve_and_halve,
         convolve_as_product,
         convolve_waves,
-        drop,
+        drop_out,
         flatten,
         halve,
         normalize,

@@ -54,8 +54,9 @@ def attend(
     if not dropout_p and (not torch.is_autocast_enabled("cpu") or steps * keys > _MOST_SCORES):
         with torch.autocast("cpu", enabled=False):
             q, k, v = query.float(), key.float(), value.float()
+            mask = attn_mask if attn_mask is None or attn_mask.dtype == torch.bool else attn_mask.float()
             return F.scaled_dot_product_attention(
-                q, k, v, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+                q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
             )
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], dim=-3) for x in (key, value))

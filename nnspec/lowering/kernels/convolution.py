@@ -80,7 +80,8 @@ class _WithIdle(Function):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, idle: Tensor) -> Tensor:
         ctx.save_for_backward(idle)
-        return weight.view_as(weight)
+        # A view would give a lone filter another stride, on which PyTorch's backward pass fails.
+        return weight.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:

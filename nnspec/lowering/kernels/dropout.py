@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from numpy.random import SFC64
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import Function
 from torch.nn import functional as F
 
@@ -31,6 +31,11 @@ def _kept(count: int, dropped: int) -> Tensor:
 _library = torch.library.Library("nnspec", "FRAGMENT")
 _library.define("kept(int count, int dropped) -> Tensor")
 _library.impl("kept", _kept, "CompositeExplicitAutograd")
+
+
+def drop_out(layer: nn.Dropout, x: Tensor) -> Tensor:
+    """It reads the layer at each call, since a callback may change the rate."""
+    return drop(x, layer.p, layer.training)
 
 
 def drop(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
