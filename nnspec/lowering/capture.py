@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -19,8 +20,13 @@ class Captured(Replayed):
     _pool: Any = None
     """The graphs never run at once, so they share their memory."""
 
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """A pool lends memory only to the stream that freed it."""
+        return torch.cuda.Stream()
+
     def _prepare(self, inputs: Sequence[Tensor]) -> tuple[Groups, Function | None]:
-        stream, dice = torch.cuda.Stream(), torch.get_rng_state()
+        stream, dice = self._stream, torch.get_rng_state()
         # The libraries set themselves up for each stream, which they cannot do while it is captured.
         with _after_and_before(stream), _noting_waits() as waits:
             results = self._function(*inputs)
