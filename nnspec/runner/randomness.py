@@ -6,10 +6,13 @@ import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from threading import RLock
 from typing import Any
 
 import numpy as np
 import torch
+
+_TURN = RLock()
 
 
 def derive(seed: int, *purpose: object) -> int:
@@ -67,4 +70,11 @@ def isolated(device: torch.device) -> Iterator[Randomness]:
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
             undo.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+        yield randomness
+
+
+@contextmanager
+def isolated_in_turn(device: torch.device) -> Iterator[Randomness]:
+    """For short jobs. Threads share the generators and the settings, so each waits for the one before."""
+    with _TURN, isolated(device) as randomness:
         yield randomness

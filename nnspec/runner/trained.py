@@ -19,7 +19,7 @@ from nnspec.runner.console import Console
 from nnspec.runner.devices import choose_device, explaining_memory
 from nnspec.runner.job import open_stored_data
 from nnspec.runner.network import Network, build_empty
-from nnspec.runner.randomness import derive, isolated
+from nnspec.runner.randomness import derive, isolated_in_turn
 from nnspec.runner.scoring import Scorer, defined, in_order
 from nnspec.runner.weights import Weights, read_weights
 from nnspec.runner.world import World
@@ -42,7 +42,7 @@ class Trained:
 
     def plain_model(self) -> nn.Module:
         """A module of its own, which nothing else here lowers or moves."""
-        with isolated(torch.device("cpu")):
+        with isolated_in_turn(torch.device("cpu")):
             model = build_empty(self._graph)
         Weights(model).fill(self._folder, self._file, self._saved)
         return model.eval()
@@ -50,7 +50,7 @@ class Trained:
     def evaluate(
         self, source: Any, data_dir: str | None, all_samples: bool, console: Console
     ) -> dict[str, Any]:
-        with explaining_memory(), isolated(self._device) as randomness:
+        with explaining_memory(), isolated_in_turn(self._device) as randomness:
             split = self._scored_split(source, data_dir, all_samples, console)
             metrics = choose_metrics(self._graph.recipe.losses, self._graph.recipe.train.metrics)
             results, details = Scorer(self._network, split, metrics, self._codec, randomness).review(
@@ -64,7 +64,7 @@ class Trained:
         self, inputs: Any, console: Console, writing: Writing, seed: int | None
     ) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = []
-        with explaining_memory(), isolated(self._device) as randomness, torch.no_grad():
+        with explaining_memory(), isolated_in_turn(self._device) as randomness, torch.no_grad():
             randomness.seed(derive(self._graph.recipe.train.seed if seed is None else seed, "predict"))
             for split in self._codec.encode(inputs):
                 console.notes(split.notes)
