@@ -107,5 +107,6 @@ def _carries(call: Call) -> bool:
     """Whether the layer is accurate in 16 bits, so that a value may stay narrow through it."""
     traits = call.layer.traits
     if call.layer.family == Family.ACTIVATION:
-        return Trait.ELEMENTWISE in traits and traits.isdisjoint(_SATURATING)
+        # The CPU has no random activation in fp16.
+        return Trait.ELEMENTWISE in traits and traits.isdisjoint({*_SATURATING, Trait.RANDOM})
     return not traits.isdisjoint(_CARRIERS) and call.layer.family != Family.CUSTOM

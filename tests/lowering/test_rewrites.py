@@ -298,6 +298,16 @@ def test_a_rewrite_in_bf16_is_close_to_fp32(name):
     assert F.cosine_similarity(*gradients, dim=0) > 0.98
 
 
+def test_a_random_activation_trains_in_fp16():
+    torch.manual_seed(0)
+    graph, inputs = graph_of([3, 8, 8], [conv(8), "RReLU", *HEAD]), [torch.randn(4, 3, 8, 8)]
+    model, outputs = build(graph, seed=0), []
+    for which in (None, plan(graph, CPU, "fp16")):
+        torch.manual_seed(0)
+        outputs.append(results(graph, model, which, inputs)["output"])
+    assert 0 < (outputs[1] - outputs[0]).norm() < 0.1 * outputs[0].norm()
+
+
 def test_depthwise_convolutions_that_are_slow_in_bf16_stay_in_fp32():
     changes = {"plain": {}, "strided": {"stride": 2}, "large": {"kernel_size": 5}}
     layers = [conv(32, name=name, groups=32, **change) for name, change in changes.items()]
