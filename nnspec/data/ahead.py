@@ -37,7 +37,7 @@ class Ahead:
 
     def _prepare(self, order: Tensor, start: int, augment_seed: int | None) -> None:
         # Stretches begin at fixed places, so that a resumed run computes each value the same way.
-        first = start - start % self._stretch + start % self._size
+        first = start - start % self._stretch
         whole = self._split.batch(order[first : first + self._stretch], augment_seed)
         pieces = zip(*(value.split(self._size) for value in whole.values()), strict=True)
         self._order, self._seed = order, augment_seed
