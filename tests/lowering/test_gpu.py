@@ -29,6 +29,11 @@ def test_a_gpu_learns_as_the_cpu_does(precision, cuda_graph):
     assert run.history[-1]["train_loss"] == pytest.approx(expected, rel=0.05)
 
 
+def test_a_run_on_a_gpu_repeats_bit_for_bit():
+    first, second = (train(out, "cuda").model.state_dict() for out in ("a", "b"))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_graph_changes_no_bit(precision, monkeypatch):
     data, prepare, replays = save_pictures(), Captured._prepare, []

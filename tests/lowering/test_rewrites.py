@@ -270,6 +270,7 @@ def test_mixed_precision_is_close_to_fp32_and_evaluates_in_fp32(name, device):
     if name == "bilstm" and not hardware.has_native_bf16(device):
         assert not chosen.rewrites
         return
+    assert chosen.rewrites["mixed_precision"]
     runs = []
     for which in (None, chosen):
         torch.manual_seed(0)
