@@ -79,11 +79,12 @@ def measure(contenders: list[str], models: list[str], rounds: int) -> dict[str, 
             name: stack.enter_context(subprocess.Popen([*command, name], **pipes)) for name in contenders
         }
         for model in models:
+            samples = len(WORKLOADS[model].data()[1])
             for worker in workers.values():
                 seconds_of(worker)  # The first epoch warms up.
             turns = [{name: take_turn(worker) for name, worker in workers.items()} for _ in range(rounds)]
             for name, worker in workers.items():
-                rates[name][model] = len(WORKLOADS[model].data()[1]) / median(turn[name] for turn in turns)
+                rates[name][model] = samples / median(turn[name] for turn in turns)
                 worker.stdin.write("\n")
             print(model, {name: round(rate[model]) for name, rate in rates.items()}, file=sys.stderr)
     return rates

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import torch
@@ -23,17 +22,14 @@ class BareOptimizer(torch.optim.Optimizer):
         self.defaults = arguments
         self.param_groups = [{"params": list(parameters), **arguments}]
         self.state = defaultdict(dict)
-        self._channels_last = [
-            index for index, x in enumerate(parameters) if x.is_cpu and x.dim() == 4 and x.stride(1) == 1
-        ]
+        self._channels_last = {x for x in parameters if x.is_cpu and x.dim() == 4 and x.stride(1) == 1}
 
-    def _as_stored(self, tensors: Sequence[Any]) -> list[Any]:
-        """One for each parameter. The CPU's kernels would copy a channels-last tensor there and back."""
-        stored = list(tensors)
-        for index in self._channels_last:
-            if stored[index] is not None:
-                stored[index] = stored[index].detach().permute(0, 2, 3, 1)
-        return stored
+    def _as_stored(self, parameters: Sequence[Tensor], tensors: Sequence[Any]) -> list[Any]:
+        """A tensor for each parameter. The CPU's kernels would copy a channels-last one there and back."""
+        return [
+            x.detach().permute(0, 2, 3, 1) if x is not None and parameter in self._channels_last else x
+            for parameter, x in zip(parameters, tensors, strict=True)
+        ]
 
     def step(self, closure: Any = None) -> Any:
         """Changes nothing."""
@@ -52,15 +48,15 @@ class FusedAdam(BareOptimizer):
         for parameter, count in zip(parameters, self._counts, strict=True):
             self.state[parameter] = {"step": count} | {key: torch.zeros_like(parameter) for key in used}
         self._columns: list[list[Tensor]] = [
-            self._as_stored([state[key] for state in self.state.values()]) if key in used else []
+            self._as_stored(parameters, [state[key] for state in self.state.values()]) if key in used else []
             for key in moments
         ]
         self._columns.append([state["step"] for state in self.state.values()])
 
     def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]
-        parameters, columns = self._as_stored(group["params"]), self._columns
-        gradients = self._as_stored([parameter.grad for parameter in group["params"]])
+        parameters, columns = self._as_stored(group["params"], group["params"]), self._columns
+        gradients = self._as_stored(group["params"], [parameter.grad for parameter in group["params"]])
         if all(gradient is not None for gradient in gradients):
             self._counts.add_(self._one)
         else:
@@ -90,31 +86,32 @@ class FusedAdam(BareOptimizer):
 class FusedSGD(BareOptimizer):
     def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]
-        parameters = group["params"]
+        parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+        if not group["momentum"]:
+            self._descend(parameters, [], is_first_step=False)
+            return
         # torch.optim fails where some parameters get their first gradient later than others.
-        is_new = [bool(group["momentum"]) and not self.state[parameter] for parameter in parameters]
-        for parameter in compress(parameters, is_new):
-            if parameter.grad is not None:
-                self.state[parameter]["momentum_buffer"] = torch.empty_like(parameter)
-        gradients = [parameter.grad for parameter in parameters]
-        buffers = [self.state[parameter].get("momentum_buffer") for parameter in parameters]
-        columns = [self._as_stored(column) for column in (parameters, gradients, buffers)]
-        for is_first_step in set(is_new):
-            chosen = [
-                new == is_first_step and x is not None for new, x in zip(is_new, gradients, strict=True)
-            ]
-            if any(chosen):
-                self._descend(
-                    *(list(compress(column, chosen)) for column in columns), is_first_step=is_first_step
-                )
+        first: tuple[list[Tensor], list[Tensor]] = ([], [])
+        later: tuple[list[Tensor], list[Tensor]] = ([], [])
+        for parameter in parameters:
+            state = self.state[parameter]
+            moved, buffers = later if state else first
+            if not state:
+                state["momentum_buffer"] = torch.empty_like(parameter)
+            moved.append(parameter)
+            buffers.append(state["momentum_buffer"])
+        self._descend(*first, is_first_step=True)
+        self._descend(*later, is_first_step=False)
 
-    def _descend(self, parameters: Any, gradients: Any, buffers: Any, *, is_first_step: bool) -> None:
+    def _descend(self, parameters: list[Any], buffers: list[Tensor], is_first_step: bool) -> None:
+        if not parameters:
+            return
         group = self.param_groups[0]
         with torch.no_grad():
             torch._fused_sgd_(
-                parameters,
-                gradients,
-                buffers if group["momentum"] else [],
+                self._as_stored(parameters, parameters),
+                self._as_stored(parameters, [parameter.grad for parameter in parameters]),
+                self._as_stored(parameters, buffers) if buffers else [],
                 weight_decay=group["weight_decay"],
                 momentum=group["momentum"],
                 lr=group["lr"],

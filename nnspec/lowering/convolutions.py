@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from nnspec.catalog.layers.base import per_axis
 from nnspec.graph import Call, Trait
 from nnspec.graph.dims import product, usual
 from nnspec.lowering.kernels.waves import Geometry
 from nnspec.lowering.layers import as_kernel, function_of, refined, step, twin, with_traits
-from nnspec.lowering.program import Changes, Program, first_input, halves, has, pair
+from nnspec.lowering.program import Changes, Program, first_input, halves, has
 
 # Below these sizes for one batch, a kernel's extra calls cost more than it saves.
 _LEAST_FLATTENED = 8192
@@ -48,7 +49,7 @@ def _plain_convolutions(program: Program) -> Iterator[tuple[Call, Any]]:
     """Those that are still computed directly, each with its arguments."""
     for call in _convolutions(program):
         layer = program.written(call)
-        is_plain = (layer.groups, pair(layer.dilation), layer.padding_mode) == (1, (1, 1), "zeros")
+        is_plain = (layer.groups, per_axis(layer, "dilation", 2), layer.padding_mode) == (1, (1, 1), "zeros")
         if is_plain and function_of(call) == "convolve":
             yield call, layer
 
@@ -60,8 +61,9 @@ def fourier(program: Program) -> Changes:
         _plain_convolutions(program) if program.traffic and program.precision != "fp16" else ()
     ):
         source, result = first_input(call).shape[2:], call.output.shape[2:]
-        if pair(layer.stride) == (1, 1) and all(isinstance(size, int) for size in source):
-            geometry = Geometry(pair(source), pair(layer.kernel_size), pair(result))
+        if per_axis(layer, "stride", 2) == (1, 1) and all(isinstance(size, int) for size in source):
+            sizes: Any = source, per_axis(layer, "kernel_size", 2), result
+            geometry = Geometry(*sizes)
             least = geometry.least_batch(layer.in_channels, layer.out_channels, program.traffic)
             if least and least <= program.graph.recipe.train.batch_size:
                 yield call, [refined(call, "convolve_waves", least_batch=least)]
@@ -80,7 +82,7 @@ def small_maps(program: Program) -> Changes:
 def _unstrided_convolutions(program: Program) -> Iterator[tuple[Call, Any]]:
     for call, layer in _plain_convolutions(program):
         if (
-            pair(layer.stride) == (1, 1)
+            per_axis(layer, "stride", 2) == (1, 1)
             and not isinstance(layer.padding, str)
             and program.work(call) >= _LEAST_WORK
         ):
@@ -103,7 +105,7 @@ def few_inputs(program: Program) -> Changes:
     """the gradient of a convolution's few input channels, for all rows of the filter at once"""
     for call, layer in _unstrided_convolutions(program) if program.training else ():
         is_inner = first_input(call) not in program.graph.inputs.values()
-        if is_inner and layer.in_channels <= _VECTOR // 2 and pair(layer.kernel_size)[0] > 1:
+        if is_inner and layer.in_channels <= _VECTOR // 2 and per_axis(layer, "kernel_size", 2)[0] > 1:
             yield call, [refined(call, few_inputs=True)]
 
 

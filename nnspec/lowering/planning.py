@@ -146,14 +146,14 @@ def _may_replay(program: Program) -> bool:
 
 def _suits(device: torch.device, program: Program) -> bool:
     """Whether the device can replay this program."""
-    if device.type != "cuda":
+    if device.type != "cuda" or not program.graph.recipe.train.cuda_graph:
         return device.type == "cpu"
     # Each seeding gives cuDNN's dropout between recurrent layers new memory, which a graph would not follow.
     drops = any(call.layer.family == Family.RECURRENT and has(call, Trait.RANDOM) for call in program.calls)
     # A graph keeps its memory during validation, and a step that large gains nothing from it.
     needed = 4 * sum(program.elements(value) for call in program.calls for value in call.outputs.values())
     fits = needed <= _SHARE_FOR_GRAPHS * hardware.gpu_memory(device)
-    return program.graph.recipe.train.cuda_graph and fits and not drops
+    return fits and not drops
 
 
 def program_for(graph: Graph, outputs: Sequence[Value], training: bool, chosen: Plan) -> Program:

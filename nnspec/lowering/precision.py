@@ -6,10 +6,11 @@ from collections import Counter
 
 import torch
 
+from nnspec.catalog.layers.base import per_axis
 from nnspec.graph import Call, Family, Trait, Value
 from nnspec.lowering.hardware import has_native_bf16
 from nnspec.lowering.layers import as_kernel, function_of, refined, step, twin, within
-from nnspec.lowering.program import Changes, Program, pair
+from nnspec.lowering.program import Changes, Program
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16"}
 _LEAST_WORK = 4_000_000
@@ -60,9 +61,10 @@ def _needs_fp32_on_cpu(program: Program, call: Call) -> bool:
     layer = program.written(call) if call.layer.family == Family.CONVOLUTION else None
     if layer is None or not 1 < layer.groups == layer.in_channels:
         return False
-    window = pair(layer.kernel_size), pair(layer.stride), pair(layer.dilation)
-    is_plain = window == ((3, 3), (1, 1), (1, 1)) and layer.out_channels == layer.groups
-    return not (is_plain and Trait.CONVOLVES in call.layer.traits)
+    if Trait.CONVOLVES not in call.layer.traits or layer.out_channels != layer.groups:
+        return True
+    window = [per_axis(layer, key, 2) for key in ("kernel_size", "stride", "dilation")]
+    return window != [(3, 3), (1, 1), (1, 1)]
 
 
 def mixed_precision(program: Program) -> Changes:

@@ -77,10 +77,6 @@ def has(call: Call, *traits: Trait) -> bool:
     return call.layer.traits.issuperset(traits)
 
 
-def pair(size: Any) -> Any:
-    return (size, size) if isinstance(size, int) else tuple(size)
-
-
 def halves(pool: Call) -> bool:
     """Whether a max-pool takes an image's 2 x 2 squares."""
     wanted = {"kernel_size": 2, "stride": 2, "padding": 0, "dilation": 1, "ceil_mode": False}

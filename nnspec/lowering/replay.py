@@ -1,6 +1,6 @@
 """Runs a step's passes once as written, and from then on repeats just their operators.
 
-On a CPU a small model spends a third of its step in modules, autograd and Python, and on a GPU nearly all.
+On a CPU a small model spends a third of its step in modules, autograd and Python.
 """
 
 from __future__ import annotations

@@ -37,7 +37,6 @@ class Step:
             param_groups=[{"params": optimizer.parameters}], step=optimizer.step
         )
         self._is_plain = self._world.size == 1 and not self.scaler and not optimizer.needs_closure
-        self._fields = list(split.batch(torch.tensor([0])))
         self._ahead = Ahead(split, network.graph.recipe.train.batch_size)
         kind = Captured if network.device.type == "cuda" else Scripted
         self.replayed = kind(self._passes, network.parts) if network.plan.replayed else None
@@ -58,13 +57,13 @@ class Step:
         if not (self.replayed and self.replayed.is_possible):
             self._forward(batch, self._tally).backward()
             return
-        gradients, tensors, means, weights = self.replayed(*[batch[name] for name in self._fields])
+        gradients, tensors, means, weights = self.replayed(*[batch[name] for name in self._split.feeds])
         self._tally.add(tensors, batch, means, weights)
         for parameter, gradient in zip(self._optimizer.parameters, gradients, strict=True):
             parameter.grad = gradient
 
     def _passes(self, *fields: Tensor) -> Groups:
-        tensors, losses = self._network.run(dict(zip(self._fields, fields, strict=True)))
+        tensors, losses = self._network.run(dict(zip(self._split.feeds, fields, strict=True)))
         gradients = gradients_of(losses.total, self._optimizer.parameters)
         return gradients, [tensor.detach() for tensor in tensors], losses.means, losses.weights
 

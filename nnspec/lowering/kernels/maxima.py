@@ -22,23 +22,16 @@ def rectify(x: Tensor) -> Tensor:
 class _Rectify(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        _zero_negatives(x)
+        torch.threshold_(bits(x), _MINUS_INFINITY, 0)
         ctx.mark_dirty(x)
         ctx.save_for_backward(x)
         return x
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return _where_positive(gradient, ctx.saved_tensors[0])
-
-
-def _zero_negatives(x: Tensor) -> None:
-    torch.threshold_(bits(x), _MINUS_INFINITY, 0)
-
-
-def _where_positive(gradient: Tensor, result: Tensor) -> Tensor:
-    kept: Tensor = torch.ops.aten.threshold_backward(bits(laid_like(gradient, result)), bits(result), 0)
-    return kept.view(gradient.dtype)
+        (result,) = ctx.saved_tensors
+        kept: Tensor = torch.ops.aten.threshold_backward(bits(laid_like(gradient, result)), bits(result), 0)
+        return kept.view(gradient.dtype)
 
 
 def halve(x: Tensor, rectified: bool = False) -> Tensor:
